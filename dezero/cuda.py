@@ -1,0 +1,63 @@
+"""Picks NumPy or CuPy for each array, and moves arrays between the two.
+
+`gpu_enable` (is there a usable GPU?) and `cupy` (the module, or None) are worked out when first
+read, so that importing dezero does not import CuPy.
+"""
+
+import importlib
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a CuPy array, or a stand-in for one."""
+
+gpu_enable: bool
+cupy: Any
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("cupy", "gpu_enable"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        module = importlib.import_module("cupy")
+    except ImportError:
+        module = None
+    if name == "cupy":
+        return module
+    return module is not None and bool(module.cuda.is_available())
+
+
+def is_cupy(x: object) -> bool:
+    """Whether `x` is a CuPy array. Never imports CuPy: without it, no such array exists."""
+    module = sys.modules.get("cupy")
+    return module is not None and isinstance(x, module.ndarray)
+
+
+def get_array_module(x: Any) -> Any:
+    """`numpy` or `cupy`, whichever holds `x`: an array, a stand-in or a Variable."""
+    if type(x) is np.ndarray:
+        return np
+    return sys.modules["cupy"] if is_cupy(x) else getattr(x, "array_module", np)
+
+
+def as_numpy(x: Any) -> Array:
+    """The values of an array, a number or a Variable as a NumPy array."""
+    x = _values(x)
+    return x.get() if is_cupy(x) else np.asarray(x)
+
+
+def as_cupy(x: Any) -> Array:
+    """The values of an array, a number or a Variable as a CuPy array."""
+    this = sys.modules[__name__]
+    if not this.gpu_enable:
+        raise RuntimeError(
+            "no GPU is usable: it takes an NVIDIA driver and CuPy (the extra 'cuda12' or "
+            "'cuda13'). Test dezero.cuda.gpu_enable before moving anything to the GPU"
+        )
+    return this.cupy.asarray(_values(x))
+
+
+def _values(x: Any) -> Any:
+    return x.data if hasattr(x, "creator") else x

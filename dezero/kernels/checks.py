@@ -1,0 +1,19 @@
+"""Checks on the values of arrays. They are kernels so that stand-in arrays can take them over."""
+
+import numpy as np
+
+from dezero.cuda import Array
+from dezero.kernels.dispatch import kernel
+
+
+@kernel
+def check_range(x: Array, low: float, high: float, what: str) -> Array:
+    """Return `x` if no value lies outside [low, high]; else raise a ValueError about `what`."""
+    if type(x) is np.ndarray and x.size < 100:  # Python is quicker than two reductions
+        values = x.ravel().tolist()
+        inside = not values or (low <= min(values) and max(values) <= high)
+    else:
+        inside = not x.size or bool((low <= x.min()) & (x.max() <= high))
+    if not inside and (outside := x[(x < low) | (x > high)]).size:  # NaN is left to show itself
+        raise ValueError(f"{what} must lie in [{low}, {high}], but one is {outside[0]}")
+    return x

@@ -1,0 +1,44 @@
+"""How the CPU kernels are compiled, and which arrays they accept."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from dezero.cuda import Array
+
+# Sums may be reordered and products fused, so that loops vectorise. The flags that would change
+# what NaN and infinity do (nnan, ninf) stay off.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile `function` at its first call, and keep the result on disk where that is possible."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # a read-only installation and no user cache
+        return numba.njit(**_OPTIONS)(function)
+
+
+def is_float(x: Array) -> bool:
+    """Whether `x` is float32 or float64, in the machine's byte order."""
+    return bool(x.dtype == np.float32 or x.dtype == np.float64)
+
+
+def flat(*arrays: Array) -> list[Array] | None:
+    """1-d views in memory order of floating arrays with one dtype and one dense layout, or None."""
+    first = arrays[0]
+    if not is_float(first):
+        return None
+    for x in arrays:
+        if type(x) is not np.ndarray or x.shape != first.shape or x.dtype != first.dtype:
+            return None
+    if not first.flags.c_contiguous:
+        order = np.argsort(first.strides)[::-1]
+        arrays = tuple(x.transpose(order) for x in arrays)
+    return [x.reshape(-1) for x in arrays] if all(x.flags.c_contiguous for x in arrays) else None

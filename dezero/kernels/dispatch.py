@@ -1,0 +1,127 @@
+"""Chooses, call by call, between a kernel's plain reference and its tuned versions."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+
+from dezero import cuda
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+LARGE = 1 << 15
+"""Below this many elements NumPy serves, so that small scripts never wait for Numba."""
+
+
+class Kernel(Protocol):
+    """A function on arrays, stated once in NumPy calls, which a device may do faster.
+
+    Arguments are positional, and the first is an array. If that is a small NumPy array, the
+    reference runs at once. Otherwise the call goes to the first of these that applies:
+
+    1. An argument's `__array_kernel__(kernel, args)`: Variables and stand-in arrays take the call
+       over, or return NotImplemented to have the reference run on them.
+    2. The tuned version for the device. It may decline by returning NotImplemented.
+    3. The reference.
+
+    Attributes:
+        reference: The plain version.
+        tuned: The versions for "cpu" and "gpu", once `load_tuned` has imported them.
+        work: For a kernel with a version in `cpu/`: a call's size, to compare with `LARGE`.
+    """
+
+    __name__: str
+    reference: Callable[..., Any]
+    tuned: dict[str, Callable[..., Any]]
+    work: Callable[..., int] | None
+
+    def __call__(self, *args: Any) -> Any: ...
+
+
+registry: list[Kernel] = []
+
+
+def _make(reference: Callable[..., Any], work: Callable[..., int] | None, small: int) -> Kernel:
+    @functools.wraps(reference)
+    def call(*args: Any) -> Any:  # a closure, because calling an object costs twice as much
+        if type(args[0]) is np.ndarray and args[0].size < small:
+            return reference(*args)
+        result = _dispatch(made, args)
+        return reference(*args) if result is NotImplemented else result
+
+    made = cast(Kernel, call)
+    made.reference, made.tuned, made.work = reference, {}, work
+    registry.append(made)
+    return made
+
+
+def kernel(reference: Callable[..., Any]) -> Kernel:
+    """Make a Kernel that NumPy runs well enough on a CPU."""
+    return _make(reference, None, LARGE)
+
+
+def tuned_kernel(reference: Callable[..., Any]) -> Kernel:
+    """Make a Kernel with a version in `cpu/`, which is used when the first array is `LARGE`."""
+    return _make(reference, lambda x, *_: x.size, LARGE)
+
+
+def primitive(work: Callable[..., int] | None = None) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a Kernel that looks at all its arguments, however small the first.
+
+    That is for a reference that needs concrete arrays, or a call whose size is `work(*args)`.
+    """
+    return lambda reference: _make(reference, work, 0)
+
+
+def tunes(kernel: Kernel, device: str) -> Callable[[F], F]:
+    """Register the decorated function as a kernel's version for "cpu" or "gpu"."""
+
+    def register(function: F) -> F:
+        kernel.tuned[device] = function
+        return function
+
+    return register
+
+
+_PLAIN = frozenset(
+    {
+        np.ndarray,
+        int,
+        float,
+        bool,
+        str,
+        tuple,
+        slice,
+        type(None),
+        type(...),
+        *np.sctypeDict.values(),
+    }
+)
+
+
+def _dispatch(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+    if _PLAIN.issuperset(map(type, args)):
+        tunable = kernel.work and type(args[0]) is np.ndarray and kernel.work(*args) >= LARGE
+        device = "cpu" if tunable else None
+    elif takers := [a for a in args if hasattr(type(a), "__array_kernel__")]:
+        return max(takers, key=lambda a: a.__array_priority__).__array_kernel__(kernel, args)
+    else:
+        device = "gpu" if cuda.is_cupy(args[0]) else None
+    if device and load_tuned(device) and device in kernel.tuned:
+        return kernel.tuned[device](*args)
+    return NotImplemented
+
+
+@functools.cache
+def load_tuned(device: str) -> bool:
+    """Import a device's tuned kernels. False without Numba on a CPU, or with `DEZERO_FAST=0`."""
+    package = f"dezero.kernels.{device}"
+    needed = "numba" if device == "cpu" else package
+    if os.environ.get("DEZERO_FAST") == "0" or importlib.util.find_spec(needed) is None:
+        return False
+    importlib.import_module(package)
+    return True

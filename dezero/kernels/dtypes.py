@@ -1,0 +1,24 @@
+"""The floating types in which integer and half-precision data are computed."""
+
+from typing import Any
+
+import numpy as np
+
+from dezero.cuda import Array
+
+
+def as_float(x: Array) -> Array:
+    """`x` itself if it is floating, otherwise its values in float64."""
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def accumulator(dtype: Any) -> np.dtype[Any]:
+    """The type in which to sum values of `dtype`: float16 overflows and stalls in long sums."""
+    return np.dtype(np.float32 if dtype == np.float16 else dtype)
+
+
+def widened(x: Array) -> Array:
+    """`x` as float32 or float64, whichever holds it."""
+    if x.dtype.char in "fd":
+        return x
+    return x.astype(np.float32) if x.dtype.char == "e" else as_float(x)

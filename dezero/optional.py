@@ -1,0 +1,15 @@
+"""Loads the heavy and optional packages, each at its first use."""
+
+import importlib
+from typing import Any
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or raise an ImportError that names the extra that supplies it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this needs {module.partition('.')[0]}, which the extra '{extra}' supplies: "
+            f"run pip install '.[{extra}]' in a checkout of dezero ({error})"
+        ) from error
