@@ -1,0 +1,180 @@
+"""The backward pass: a walk from outputs to inputs, latest generation first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dezero.core.config import current, using_state
+from dezero.core.versions import clock
+from dezero.kernels.reduction import sum_to
+
+if TYPE_CHECKING:
+    from dezero.core.variable import Variable
+
+
+def backpropagate(
+    seeds: dict[Variable, Any],
+    *,
+    create_graph: bool = False,
+    retain_graph: bool = True,
+    retain_grad: bool = False,
+    targets: Collection[Variable] | None = None,
+    since: int = 0,
+) -> dict[Variable, Any]:
+    """Carry the gradients `seeds` back through the graph. No `.grad` is read or written.
+
+    Gradients are raw arrays that share memory with nothing or, with `create_graph`, Variables.
+
+    Args:
+        seeds: The gradient of each Variable to start from.
+        create_graph: Run the derivatives on Variables, so that they are differentiable.
+        retain_graph: False frees each Function once it has run.
+        retain_grad: Also return the gradients of intermediate Variables. Otherwise those
+            that hold an old `.grad` are returned with None.
+        targets: Stop at these Variables, and compute nothing that does not lead to them.
+        since: A time of the clock before which no Function can depend on a target.
+
+    Returns:
+        The gradient of each leaf or target that was reached.
+    """
+    walk = _Walk(create_graph, retain_graph, retain_grad)
+    if targets is not None:
+        walk.targets = set(targets)
+        walk.relevant = _between(walk.targets, seeds, since)
+    for y, gy in seeds.items():
+        if walk.relevant is None or y in walk.relevant:
+            walk.add(y, y._data, gy, False)
+    if create_graph and targets is None:
+        with using_state(enable_backprop=True, record=True):
+            return walk.run()
+    return walk.run()
+
+
+class _Walk:
+    """The state of one backward pass."""
+
+    def __init__(self, create_graph: bool, retain_graph: bool, retain_grad: bool) -> None:
+        self.create_graph = create_graph
+        self.retain_graph = retain_graph
+        self.retain_grad = retain_grad
+        self.targets: set[Variable] = set()
+        self.relevant: set[Variable] | None = None
+        self.grads: dict[Variable, Any] = {}
+        self.results: dict[Variable, Any] = {}
+        self.heap: list[tuple[int, int, Variable]] = []
+        self.pushed = 0  # breaks ties in the heap
+        self.owned: set[Variable] = set()  # whose gradient is an array that only this walk holds
+        self.masked: set[Variable] = set()  # whose gradient came through a `where`
+        self.observers = current().observers
+
+    def run(self) -> dict[Variable, Any]:
+        while self.heap:
+            y = heappop(self.heap)[2]
+            if y in self.grads:  # else it went with another output of the same Function
+                self.step(y)
+        for x, gx in self.grads.items():
+            self.results[x] = gx if self.create_graph or x in self.owned else gx.copy()
+        return self.results
+
+    def step(self, y: Variable) -> None:
+        """Move the gradients of one Function's outputs to its inputs."""
+        f: Any = y.creator
+        inputs = seen = f.inputs
+        if not inputs:
+            raise RuntimeError(f"{type(f).__name__}: the graph was freed by retain_graph=False")
+        masked = bool(self.masked) and y in self.masked
+        if len(f.outputs) == 1:
+            outputs, gys = [y], [self.take(y)]
+        else:
+            outputs = f.revive_outputs()
+            gys = [self.take(o) if o in self.grads and o.creator is f else None for o in outputs]
+        if self.relevant is None:
+            needs = [x.requires_grad for x in inputs]
+        else:
+            needs = [x in self.relevant for x in inputs]
+        if f.time != clock.now:
+            seen = [x.as_of(f.time, type(f).__name__) for x in inputs]
+            outputs = [o.as_of(f.time, type(f).__name__) for o in outputs]
+
+        for observer in self.observers:
+            observer.enter(f)
+        if f.sparse and needs[0] and inputs[0] in self.owned:
+            needs[0] = not f.accumulate(self.grads[inputs[0]], gys[0])
+        if masked and f.elementwise:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
+            gxs = [_keep_zeros(gx, gys[0]) for gx in gxs]
+        else:
+            gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
+        for observer in self.observers:
+            observer.backward(f, gxs)
+
+        for x, x_then, need, gx in zip(inputs, seen, needs, gxs, strict=False):
+            if need and gx is not None:
+                # A built-in returns gy, a view, or a new array that it keeps no hold of.
+                fresh = f.builtin and type(gx) is np.ndarray and gx.base is None
+                self.add(x, x_then._data, gx, fresh and len(gys) == 1 and gx is not gys[0])
+        if masked or f.selects:
+            self.masked.update(inputs)
+        if not self.retain_graph:
+            f.release()
+
+    def take(self, y: Variable) -> Any:
+        """Remove and return the finished gradient of an intermediate Variable."""
+        gy = self.grads.pop(y)
+        self.owned.discard(y)
+        if self.retain_grad:
+            self.results[y] = gy if self.create_graph else gy.copy()
+        elif y._grad is not None:
+            self.results[y] = None
+        return gy
+
+    def add(self, x: Variable, value: Any, gx: Any, fresh: bool) -> None:
+        """Add `gx` to the gradient of `x`, in the shape and floating dtype of its `value`."""
+        if gx.shape != value.shape:
+            gx = sum_to(gx, value.shape)
+            fresh = type(gx) is np.ndarray
+        if gx.dtype != value.dtype and value.dtype.kind == "f":
+            gx = gx.astype(value.dtype)
+        total = self.grads.get(x)
+        if total is None:
+            if x.creator is not None and x not in self.targets:
+                self.pushed += 1
+                heappush(self.heap, (-x.generation, self.pushed, x))
+        elif x in self.owned and type(gx) is np.ndarray and gx.dtype == total.dtype:
+            total += gx
+            return
+        else:
+            gx = total + gx
+            fresh = type(gx) is np.ndarray
+            self.owned.discard(x)
+        self.grads[x] = gx
+        if fresh:
+            self.owned.add(x)
+
+
+def _keep_zeros(gx: Any, gy: Any) -> Any:
+    """The branch that `where` did not select contributes 0, even if its derivative is NaN."""
+    if gx is None or gx is gy or gx.dtype.kind != "f":
+        return gx
+    return np.where((gy == 0) & np.isnan(gx), 0, gx)
+
+
+def _between(targets: set[Variable], roots: Iterable[Variable], since: int) -> set[Variable]:
+    """The targets, and the Variables on a path from one of them to a root."""
+    behind: dict[Variable, tuple[Variable, ...]] = {}
+    pending = list(roots)
+    while pending:
+        y = pending.pop()
+        if y not in behind and y not in targets and y.creator and y.creator.time >= since:
+            behind[y] = y.creator.inputs
+            pending.extend(y.creator.inputs)
+    relevant = set(targets)
+    for y in sorted(behind, key=lambda y: y.generation):
+        if not behind[y] or not relevant.isdisjoint(behind[y]):  # a freed graph must raise
+            relevant.add(y)
+    return relevant

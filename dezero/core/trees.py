@@ -1,0 +1,121 @@
+"""Trees: nested tuples, lists, dicts, dataclasses and registered classes, with values as leaves."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
+Unflatten = Callable[[Any, Sequence[Any]], Any]
+
+_registered: dict[type, tuple[Flatten, Unflatten]] = {}
+
+
+def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    """Let transforms look inside instances of `cls` and of its subclasses.
+
+    Args:
+        cls: The class.
+        flatten: From an instance to `(children, static)`, where `static` is all the rest.
+        unflatten: From `(static, children)` to a new instance.
+    """
+    _registered[cls] = (flatten, unflatten)
+
+
+class Structure(NamedTuple):
+    """A tree without its leaves. A leaf's own structure is None."""
+
+    kind: type
+    static: Any
+    children: tuple["Structure | None", ...]
+
+
+def _rebuild_dict(static: Any, children: Sequence[Any]) -> Any:
+    empty, keys = static
+    rebuilt = copy.copy(empty)
+    rebuilt.update(zip(keys, children, strict=True))
+    return rebuilt
+
+
+def _split_dict(node: Any) -> tuple[Iterable[Any], Any]:
+    empty = copy.copy(node)  # keeps the class, and a defaultdict's factory
+    empty.clear()
+    return node.values(), (empty, tuple(node))
+
+
+def _split_dataclass(node: Any) -> tuple[Iterable[Any], Any]:
+    names = tuple(field.name for field in dataclasses.fields(node))
+    return [getattr(node, name) for name in names], (type(node), names)
+
+
+def _rebuild_dataclass(static: Any, children: Sequence[Any]) -> Any:
+    cls, names = static
+    node = object.__new__(cls)  # __post_init__ has no business checking a gradient
+    for name, child in zip(names, children, strict=True):
+        object.__setattr__(node, name, child)
+    return node
+
+
+def _rebuild_sequence(cls: Any, children: Sequence[Any]) -> Any:
+    return cls._make(children) if hasattr(cls, "_make") else cls(children)
+
+
+def _handlers(cls: type) -> tuple[Flatten, Unflatten] | None:
+    for base in cls.__mro__:
+        if base in _registered:
+            return _registered[base]
+    return (_split_dataclass, _rebuild_dataclass) if dataclasses.is_dataclass(cls) else None
+
+
+register_tree(tuple, lambda node: (node, type(node)), _rebuild_sequence)
+register_tree(list, lambda node: (node, type(node)), _rebuild_sequence)
+register_tree(dict, _split_dict, _rebuild_dict)
+register_tree(type(None), lambda node: ((), None), lambda static, children: None)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure | None]:
+    """The leaves of `tree` in order, and its structure.
+
+    >>> leaves, structure = flatten({"a": 1, "b": (2, 3)})
+    >>> unflatten(structure, [10 * leaf for leaf in leaves])
+    {'a': 10, 'b': (20, 30)}
+    """
+    leaves: list[Any] = []
+    return leaves, _collect(tree, leaves)
+
+
+def _collect(node: Any, leaves: list[Any]) -> Structure | None:
+    handlers = _handlers(type(node))
+    if handlers is None:
+        leaves.append(node)
+        return None
+    children, static = handlers[0](node)
+    return Structure(type(node), static, tuple([_collect(child, leaves) for child in children]))
+
+
+def unflatten(structure: Structure | None, leaves: Iterable[Any]) -> Any:
+    """The tree of `structure` that holds `leaves`."""
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Structure | None, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    handlers: Any = _handlers(structure.kind)
+    return handlers[1](structure.static, [_build(child, leaves) for child in structure.children])
+
+
+def contents(node: Any) -> list[Any]:
+    """What nested plain tuples, lists and dicts hold. Other objects are not looked into."""
+    if type(node) not in (tuple, list, dict):
+        return [node]
+    return [x for item in (node.values() if type(node) is dict else node) for x in contents(item)]
+
+
+def replace_contents(node: Any, function: Callable[[Any], Any]) -> Any:
+    """Nested plain tuples, lists and dicts, with `function` applied to what they hold."""
+    if type(node) is dict:
+        return {key: replace_contents(item, function) for key, item in node.items()}
+    if type(node) in (tuple, list):
+        return type(node)([replace_contents(item, function) for item in node])
+    return function(node)

@@ -1,0 +1,4 @@
+"""The core, under the name that the book's middle steps import."""
+
+from dezero.core import *
+from dezero.functions.arithmetic import *

@@ -1,0 +1,187 @@
+"""The arithmetic operators."""
+
+from typing import Any
+
+import numpy as np
+
+from dezero.core.dispatch import book_names, implements
+from dezero.core.operation import Elementwise
+from dezero.core.variable import Variable
+from dezero.cuda import Array
+
+__all__ = [
+    "Abs", "Add", "Div", "Mul", "Neg", "Pow", "Sub", "absolute", "add", "div", "mul", "neg", "pow",
+    "rdiv", "rsub", "sub",
+]  # fmt: skip
+
+
+class Add(Elementwise):
+    """x0 + x1."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return x0 + x1
+
+    def vjp(self, needs: Any, gy: Array, y: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
+        return gy, gy
+
+
+@implements(np.add)
+def add(x0: Any, x1: Any) -> Variable:
+    """x0 + x1, broadcast."""
+    return Add()(x0, x1)
+
+
+class Sub(Elementwise):
+    """x0 - x1."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return x0 - x1
+
+    def vjp(self, needs: Any, gy: Array, y: Array, x0: Array, x1: Array) -> tuple[Array, Array]:
+        return gy, -gy if needs[1] else None
+
+
+@implements(np.subtract)
+def sub(x0: Any, x1: Any) -> Variable:
+    """x0 - x1, broadcast."""
+    return Sub()(x0, x1)
+
+
+def rsub(x0: Any, x1: Any) -> Variable:
+    """x1 - x0, broadcast."""
+    return Sub()(x1, x0)
+
+
+class Mul(Elementwise):
+    """x0 * x1."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return x0 * x1
+
+    def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return gy * x1
+
+    def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return gy * x0
+
+
+@implements(np.multiply)
+def mul(x0: Any, x1: Any) -> Variable:
+    """x0 * x1, broadcast."""
+    return Mul()(x0, x1)
+
+
+class Div(Elementwise):
+    """x0 / x1."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return np.divide(x0, x1)
+
+    def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return gy / x1
+
+    def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return -gy * (y / x1)  # x0 / x1**2 would overflow or underflow sooner
+
+
+@implements(np.divide)
+def div(x0: Any, x1: Any) -> Variable:
+    """x0 / x1, broadcast."""
+    return Div()(x0, x1)
+
+
+def rdiv(x0: Any, x1: Any) -> Variable:
+    """x1 / x0, broadcast."""
+    return Div()(x1, x0)
+
+
+class Neg(Elementwise):
+    """-x."""
+
+    def forward(self, x: Array) -> Array:
+        return -x
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return -gy
+
+
+@implements(np.negative)
+def neg(x: Any) -> Variable:
+    """-x."""
+    return Neg()(x)
+
+
+class Pow(Elementwise):
+    """x ** c for a constant c."""
+
+    def __init__(self, c: Any) -> None:
+        self.c = c
+
+    def forward(self, x: Array) -> Array:
+        if type(self.c) is int and self.c < 0:  # which NumPy refuses for integers
+            return x ** float(self.c)
+        return x**self.c
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        if not isinstance(self.c, int | float):
+            return _base_gradient(gy, x, self.c)
+        if self.c == 0:  # 0 * x**-1 would be NaN at 0
+            return gy * 0
+        return gy * (self.c * (x if self.c == 2 else x ** (self.c - 1)))
+
+
+class Power(Elementwise):
+    """x0 ** x1 where the exponent is an array or a Variable."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return x0**x1
+
+    def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return _base_gradient(gy, x0, x1)
+
+    def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return gy * y * np.log(x0 + (x0 == 0))  # 0**x1 is flat, and log(0) would make it NaN
+
+
+def _base_gradient(gy: Array, x: Array, c: Array) -> Array:
+    flat = (x == 0) & (c == 0)
+    return gy * c * (x + flat) ** (c - 1.0)  # 1.0: an unsigned exponent must not wrap around
+
+
+@implements(np.power)
+def pow(x: Any, c: Any) -> Variable:
+    """x ** c, broadcast. Either may be a Variable."""
+    return Pow(c)(x) if isinstance(c, int | float) and hasattr(x, "shape") else Power()(x, c)
+
+
+class Abs(Elementwise):
+    """|x|, with gradient 0 at 0."""
+
+    def forward(self, x: Array) -> Array:
+        return abs(x)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return gy * np.sign(x)
+
+
+@implements(np.absolute)
+def absolute(x: Any) -> Variable:
+    """|x|, with gradient 0 at 0."""
+    return Abs()(x)
+
+
+class Remainder(Elementwise):
+    """x0 % x1."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return np.remainder(x0, x1)
+
+    def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return gy
+
+    def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return -gy * np.floor_divide(x0, x1)
+
+
+implements(np.remainder)(lambda x0, x1: Remainder()(x0, x1))
+book_names.update({name: globals()[name] for name in __all__})
