@@ -1,0 +1,33 @@
+"""DeZero: define-by-run automatic differentiation and deep learning, on NumPy and CuPy."""
+
+from dezero import (
+    core,
+    core_simple,
+    cuda,
+    dataloaders,
+    datasets,
+    functions,
+    layers,
+    models,
+    optimizers,
+    utils,
+)
+from dezero.core import (
+    Config,
+    Function,
+    Parameter,
+    Variable,
+    as_array,
+    as_variable,
+    no_grad,
+    setup_variable,
+    test_mode,
+    using_config,
+)
+from dezero.dataloaders import DataLoader
+from dezero.datasets import Dataset
+from dezero.layers import Layer
+from dezero.models import Model
+
+__version__ = "0.1.0"
+is_simple_core = False

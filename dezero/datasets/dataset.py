@@ -1,0 +1,60 @@
+"""The base of the datasets."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def identity(x: Any) -> Any:
+    """The transform that changes nothing."""
+    return x
+
+
+class Dataset:
+    """Subclass this and set `data`, and perhaps `label`, in `prepare`. An item is `(x, t)`.
+
+    Args:
+        train: Whether `prepare` should load the training part or the test part.
+        transform: Applied to each `x`.
+        target_transform: Applied to each `t`. Without labels, `t` is None.
+    """
+
+    def __init__(
+        self,
+        train: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.train = train
+        self.transform = identity if transform is None else transform
+        self.target_transform = identity if target_transform is None else target_transform
+        self.data: Any = None
+        self.label: Any = None
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Set `data` and `label`."""
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        x = self.transform(self.data[index])
+        return x, None if self.label is None else self.target_transform(self.label[index])
+
+    def __len__(self) -> int:
+        if self.data is None:
+            raise ValueError(f"{type(self).__name__} has no data: set self.data in prepare()")
+        return len(self.data)
+
+
+class ArrayDataset(Dataset):
+    """A Dataset of arrays that are already in memory: `data` (N, ...) and `label` (N, ...)."""
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        target_transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if label is not None and len(label) != len(data):
+            raise ValueError(f"ArrayDataset: {len(data)} samples but {len(label)} labels")
+        super().__init__(True, transform, target_transform)
+        self.data, self.label = data, label

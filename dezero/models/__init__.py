@@ -1,0 +1,4 @@
+"""Whole networks."""
+
+from dezero.layers import Layer
+from dezero.models.model import MLP, Model, Sequential

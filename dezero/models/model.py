@@ -1,0 +1,90 @@
+"""Model, and the models that are a chain of layers."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from os import PathLike
+from typing import Any
+
+import dezero.functions as F
+from dezero.core.config import using_config
+from dezero.core.variable import Parameter, Variable
+from dezero.layers import Layer, Linear
+from dezero.utils.plot import Picture, plot_dot_graph
+
+
+class Model(Layer):
+    """A Layer that is a whole network."""
+
+    def plot(
+        self, *inputs: Any, to_file: str | PathLike[str] = "model.png", **options: Any
+    ) -> Picture:
+        """Draw the graph of one call on `inputs`. `options` go to `plot_dot_graph`."""
+        # Operations on constants alone record nothing, and would be missing from the picture.
+        arrays = [hasattr(x, "shape") and not isinstance(x, Variable) for x in inputs]
+        xs = [Variable(x) if array else x for x, array in zip(inputs, arrays, strict=True)]
+        with using_config("enable_backprop", True):
+            return plot_dot_graph(self(*xs), to_file=to_file, **options)
+
+
+class _Chain(Model):
+    """Holds the list `layers`, whose items are also the attributes `l0`, `l1`, ..."""
+
+    layers: list[Any]
+
+    def _position(self, name: str) -> int | None:
+        match = re.fullmatch(r"l(0|[1-9]\d*)", name)
+        return (
+            int(match[1]) if match and int(match[1]) < len(vars(self).get("layers", ())) else None
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        position = self._position(name)
+        return object.__getattribute__(self, name) if position is None else self.layers[position]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[:1] == "l" and (position := self._position(name)) is not None:
+            self.layers[position] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if (position := self._position(name)) is not None:
+            del self.layers[position]
+        else:
+            super().__delattr__(name)
+
+    def members(self) -> Iterator[tuple[str, Parameter | Layer]]:
+        for name, member in super().members():
+            yield ("l" + name[7:] if name.startswith("layers/") else name), member
+
+
+class Sequential(_Chain):
+    """Calls layers, or plain functions, one after another."""
+
+    def __init__(self, *layers: Callable[..., Any]) -> None:
+        for layer in layers:
+            if not callable(layer):
+                raise TypeError(f"Sequential: {layer!r} is not callable; unpack a list with *")
+        self.layers = list(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+class MLP(_Chain):
+    """Linear layers of the given output sizes, with `activation` after all but the last."""
+
+    def __init__(
+        self, fc_output_sizes: Sequence[int], activation: Callable[..., Any] = F.sigmoid
+    ) -> None:
+        self.activation = activation
+        self.layers = [Linear(size) for size in fc_output_sizes]
+        if not self.layers:
+            raise ValueError("MLP: needs at least one output size")
+
+    def forward(self, x: Any) -> Variable:
+        for layer in self.layers[:-1]:
+            x = self.activation(layer(x))
+        return self.layers[-1](x)

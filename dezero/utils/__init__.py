@@ -1,0 +1,5 @@
+"""Tools around the engine: pictures of graphs, gradient checks and array helpers."""
+
+from dezero.kernels.reduction import sum_to
+from dezero.utils.dot import get_dot_graph
+from dezero.utils.plot import plot_dot_graph
