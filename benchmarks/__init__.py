@@ -1,0 +1,1 @@
+"""Speed measurements beside other frameworks. See docs/performance.md."""
