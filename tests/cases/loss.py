@@ -1,0 +1,45 @@
+"""Losses."""
+
+import numpy as np
+
+import dezero.functions as F
+from tests.cases.activation import expit, softmax
+from tests.cases.case import Case, normal, uniform
+
+
+def squared_error(x, t):
+    return ((x - t) ** 2).sum() / len(x)
+
+
+def cross_entropy(x, t):
+    return -np.log(softmax(x, 1))[np.arange(len(x)), t].mean()
+
+
+def binary(p, t):
+    return -(t * np.log(p) + (1 - t) * np.log(1 - p)).sum() / len(p)
+
+
+CASES = [
+    *[
+        Case(f.__name__, f, normal(4, 2), normal(4, 2, seed=1), reference=squared_error)
+        for f in (F.mean_squared_error, F.mean_squared_error_simple)
+    ],
+    *[
+        Case(f.__name__, f, normal(4, 3), np.array([0, 2, 1, 2]), reference=cross_entropy)
+        for f in (F.softmax_cross_entropy, F.softmax_cross_entropy_simple)
+    ],
+    Case(
+        "sigmoid_cross_entropy",
+        F.sigmoid_cross_entropy,
+        normal(4, 2),
+        uniform(0.1, 0.9, 4, 2),
+        reference=lambda x, t: binary(expit(x), t),
+    ),
+    Case(
+        "binary_cross_entropy",
+        F.binary_cross_entropy,
+        uniform(0.1, 0.9, 4, 2, seed=1),
+        uniform(0.1, 0.9, 4, 2),
+        reference=binary,
+    ),
+]
