@@ -26,6 +26,7 @@ from dezero.core import (
 )
 from dezero.dataloaders import DataLoader
 from dezero.datasets import Dataset
+from dezero.kernels.random import seed
 from dezero.layers import Layer
 from dezero.models import Model
 

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 def backpropagate(
     seeds: dict[Variable, Any],
-    *,
     create_graph: bool = False,
     retain_graph: bool = True,
     retain_grad: bool = False,
+    *,
     targets: Collection[Variable] | None = None,
     since: int = 0,
 ) -> dict[Variable, Any]:
@@ -72,17 +72,38 @@ class _Walk:
         self.observers = current().observers
 
     def run(self) -> dict[Variable, Any]:
-        while self.heap:
-            y = heappop(self.heap)[2]
-            if y in self.grads:  # else it went with another output of the same Function
-                self.step(y)
+        usual = self.retain_graph and not (self.create_graph or self.retain_grad or self.observers)
+        heap, masked = self.heap, self.masked
+        while heap:
+            y = heappop(heap)[2]
+            f: Any = y.creator
+            if usual and f.ordinary and f.time == clock.now and not (f._ys or y in masked):
+                self.ordinary_step(f, y)
+            elif y in self.grads:  # else it went with another output of the same Function
+                self.step(f, y)
         for x, gx in self.grads.items():
-            self.results[x] = gx if self.create_graph or x in self.owned else gx.copy()
+            shared = not (self.create_graph or x in self.owned or isinstance(gx, np.generic))
+            self.results[x] = gx.copy() if shared else gx
         return self.results
 
-    def step(self, y: Variable) -> None:
-        """Move the gradients of one Function's outputs to its inputs."""
-        f: Any = y.creator
+    def ordinary_step(self, f: Any, y: Variable) -> None:
+        """Move the gradient of a built-in's one output to its inputs, on raw arrays."""
+        inputs, relevant, gy = f.inputs, self.relevant, self.grads.get(y)
+        if not inputs or y._grad is not None:
+            return self.step(f, y)
+        del self.grads[y]
+        xs, needs = [], []
+        for x in inputs:
+            xs.append(x._data)
+            needs.append(x.requires_grad if relevant is None else x in relevant)
+        for i, gx in enumerate(f.vjp(needs, gy, y._data, *xs)):
+            if gx is not None and needs[i]:
+                # A built-in returns gy, a view, or a new array that it keeps no hold of.
+                fresh = type(gx) is np.ndarray and gx.base is None and gx is not gy
+                self.add(inputs[i], xs[i], gx, fresh)
+
+    def step(self, f: Any, y: Variable) -> None:
+        """The same for any Function, in any mode."""
         inputs = seen = f.inputs
         if not inputs:
             raise RuntimeError(f"{type(f).__name__}: the graph was freed by retain_graph=False")
@@ -115,7 +136,6 @@ class _Walk:
 
         for x, x_then, need, gx in zip(inputs, seen, needs, gxs, strict=False):
             if need and gx is not None:
-                # A built-in returns gy, a view, or a new array that it keeps no hold of.
                 fresh = f.builtin and type(gx) is np.ndarray and gx.base is None
                 self.add(x, x_then._data, gx, fresh and len(gys) == 1 and gx is not gys[0])
         if masked or f.selects:
@@ -138,7 +158,7 @@ class _Walk:
         if gx.shape != value.shape:
             gx = sum_to(gx, value.shape)
             fresh = type(gx) is np.ndarray
-        if gx.dtype != value.dtype and value.dtype.kind == "f":
+        if gx.dtype is not value.dtype and gx.dtype != value.dtype and value.dtype.kind == "f":
             gx = gx.astype(value.dtype)
         total = self.grads.get(x)
         if total is None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-import weakref
 from collections.abc import Sequence
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from dezero.core.variable import Parameter, Variable, as_array, as_operand
 from dezero.core.versions import clock
 from dezero.cuda import Array
 
-_VARIABLES = frozenset({Variable, Parameter})
-_COMMON = _VARIABLES | {np.ndarray, float, int}
+_ARRAYS = frozenset({np.ndarray, np.float32, np.float64})
+_COMMON = frozenset({Variable, Parameter, np.ndarray, float, int})
 _RECORD = frozenset({"inputs", "outputs", "generation", "time", "scope", "_ys", "_before"})
 
 
@@ -44,7 +44,7 @@ class Function:
     """
 
     inputs: tuple[Variable, ...] = ()
-    outputs: tuple[weakref.ref[Variable], ...] = ()
+    outputs: tuple[ref[Variable], ...] = ()
     generation = 0
     time = 0  # The clock of versions.py at the call.
     scope: Any = None  # The layers that made the call.
@@ -52,7 +52,7 @@ class Function:
     _before: list[Any] | None = None  # What a user's Function held before its forward ran.
 
     # What the backward pass may assume; see operation.py.
-    builtin = elementwise = selects = sparse = False
+    builtin = elementwise = selects = sparse = ordinary = False
 
     def forward(self, *xs: Any, **unused: Any) -> Any:
         """Compute one array, or a tuple of them, from the input arrays."""
@@ -64,12 +64,13 @@ class Function:
 
     def __call__(self, *inputs: Any) -> Any:
         """Run `forward` and record the call. Returns a Variable, or a list of several."""
-        if not _VARIABLES.issuperset(map(type, inputs)):
-            if not _COMMON.issuperset(map(type, inputs)):
+        for x in inputs:
+            if type(x) is not Variable and type(x) is not Parameter:
                 for x in inputs:
-                    if isinstance(x, ArrayLike) and not isinstance(x, Variable):
+                    if type(x) not in _COMMON and _takes_over(x):
                         return x.apply(self, inputs)
-            inputs = self.wrap(inputs)
+                inputs = self.wrap(inputs)
+                break
         if self.outputs:
             self._hand_over()
         if not self.builtin:
@@ -86,35 +87,41 @@ class Function:
         for observer in state.observers:
             observer.enter(self)
         try:
-            ys = self.forward(*xs)
-            if type(ys) is np.ndarray or isinstance(ys, np.generic):
-                outputs = [Variable(ys, None, requires_grad)]
+            y = self.forward(*xs)
+            if type(y) in _ARRAYS:
+                y = Variable(y, None, requires_grad)
+                outputs: Any = (y,)
             else:
-                ys = ys if isinstance(ys, tuple) else (ys,)
+                ys = y if isinstance(y, tuple) else (y,)
                 outputs = [Variable(_as_output(y), None, requires_grad) for y in ys]
+                y = outputs[0] if len(outputs) == 1 else outputs
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             self._explain(error, xs)
             raise
 
         if requires_grad and state.record:
             self.inputs, self.generation = inputs, generation
-            self.outputs = tuple(map(weakref.ref, outputs))
             self.time, self.scope = clock.now, layer_scope.get()
-            for y in outputs:
-                y.creator, y.generation = self, generation + 1
-            if len(outputs) > 1:
-                self._ys = tuple(y._data for y in outputs)
+            if y is outputs:
+                self.outputs = tuple(map(ref, outputs))
+                self._ys = tuple([output._data for output in outputs])
+            else:
+                self.outputs = (ref(y),)
+            for output in outputs:
+                output.creator, output.generation = self, generation + 1
         for observer in state.observers:
             observer.forward(self, inputs, outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
+        return y
 
     def wrap(self, inputs: tuple[Any, ...]) -> tuple[Variable, ...]:
         """Turn the inputs that are not Variables into constants."""
         wrapped = []
         for x in inputs:
-            if type(x) is not np.ndarray and not hasattr(type(x), "__array_function__"):
-                x = as_operand(x, like=next((v for v in inputs if hasattr(v, "dtype")), None))
-            wrapped.append(x if isinstance(x, Variable) else Variable(x, None, False))
+            if not isinstance(x, Variable):
+                if type(x) is not np.ndarray and not hasattr(type(x), "__array_function__"):
+                    x = as_operand(x, like=next((v for v in inputs if hasattr(v, "dtype")), None))
+                x = Variable(x, None, False)
+            wrapped.append(x)
         return tuple(wrapped)
 
     def pull(
@@ -134,15 +141,15 @@ class Function:
 
     def live_outputs(self) -> list[Variable]:
         """The outputs that still exist and still name this Function as their creator."""
-        return [y for ref in self.outputs if (y := ref()) is not None and y.creator is self]
+        return [y for output in self.outputs if (y := output()) is not None and y.creator is self]
 
     def revive_outputs(self) -> list[Variable]:
         """All outputs, with those that the program dropped rebuilt: a derivative may read them."""
-        found = [ref() for ref in self.outputs]
+        found = [output() for output in self.outputs]
         outputs = [Variable(a) if y is None else y for y, a in zip(found, self._ys, strict=True)]
         dropped = [new for new, old in zip(outputs, found, strict=True) if old is None]
         if dropped:
-            self.outputs = tuple(map(weakref.ref, outputs))
+            self.outputs = tuple(map(ref, outputs))
             for y in dropped:
                 y.set_creator(self)
             for observer in current().observers:
@@ -184,6 +191,10 @@ class Function:
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles keep the settings and leave the graph behind."""
         return {name: value for name, value in vars(self).items() if name not in _RECORD}
+
+
+def _takes_over(x: Any) -> bool:
+    return isinstance(x, ArrayLike) and not isinstance(x, Variable)  # such as a Dual
 
 
 def _as_output(y: Any) -> Array:

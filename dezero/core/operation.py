@@ -30,7 +30,8 @@ class Operation(Function):
     With several outputs, `gy` and `y` are tuples.
 
     A gradient may keep the broadcast shape, which the engine sums back. It must be `gy`, a view,
-    or a new array, never an input or something kept, because the engine may write to it.
+    or a new array for that input alone, never an input or something kept: the engine may write
+    to it. A rule must not write to `gy`.
 
     What `forward` keeps for backward goes in `cache`. That is None when the derivative runs on
     Variables, to which it would be a constant.
@@ -45,15 +46,17 @@ class Operation(Function):
         cls.rules = tuple(getattr(cls, name, None) for name in names)
         if "backward" in vars(cls):  # a program's variant of a built-in
             cls.builtin = cls.sparse = False
+        cls.ordinary = cls.builtin and not (cls.sparse or cls.selects)
         if "forward" in vars(cls):
             registry.append(cls)
 
     def vjp(self, needs: Sequence[bool], gy: Any, y: Any, *xs: Any, **unused: Any) -> Sequence[Any]:
         """One gradient per input; None will do for one that `needs` none."""
-        return [
-            rule(self, gy, y, *xs) if need and rule else None
-            for need, rule in zip(needs, self.rules, strict=False)
-        ]
+        gxs: list[Any] = []
+        for need in needs:
+            rule = self.rules[len(gxs)] if need else None
+            gxs.append(rule and rule(self, gy, y, *xs))
+        return gxs
 
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         """The output's tangent from the inputs' (None for zero), on Variables.
@@ -87,8 +90,6 @@ class Operation(Function):
     ) -> Sequence[Any]:
         if type(self).backward is not Operation.backward:
             return super().pull(needs, gys, inputs, outputs, create_graph)
-        if len(gys) == 1 and not create_graph:
-            return self.vjp(needs, gys[0], outputs[0]._data, *[x._data for x in inputs])
         return self._pull(needs, gys, inputs, outputs, create_graph)
 
     def _pull(
@@ -124,8 +125,7 @@ class Scalar(Variable):
     """A Python number as a constant. It stays one, so float32 stays float32 on any device."""
 
     def __init__(self, value: float) -> None:
-        self._data, self._grad, self.name, self.creator = value, None, None, None
-        self.requires_grad, self.generation = False, 0
+        self._data, self.requires_grad = value, False
 
     @property  # type: ignore[misc]
     def data(self) -> Array:
@@ -169,12 +169,12 @@ class Elementwise(Operation):
         return tuple(wrapped)
 
     def vjp(self, needs: Sequence[bool], gy: Any, y: Any, *xs: Any, **unused: Any) -> Sequence[Any]:
-        gxs = []
-        for i, need in enumerate(needs):
-            rule = self.rules[i] if need else None
-            if rule and xs[i].dtype.kind != "f":
+        gxs: list[Any] = []
+        for need in needs:
+            rule = self.rules[len(gxs)] if need else None
+            if rule and xs[len(gxs)].dtype.kind != "f":
                 xs = _widen_integers(xs, y)
-            gxs.append(rule(self, gy, y, *xs) if rule else None)
+            gxs.append(rule and rule(self, gy, y, *xs))
         return gxs
 
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 from dezero.core.dispatch import call_function, call_ufunc, table
 from dezero.kernels.dispatch import Kernel
 
-_OPERANDS = (float, int, np.ndarray, np.generic, list, tuple, complex)
+_PYTHON_OPERANDS = (float, int, np.generic, list, tuple, complex)
 
 
 def _binary(ufunc: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        if not (isinstance(other, _OPERANDS) or hasattr(type(other), "__array_function__")):
+        if not (hasattr(other, "__array_function__") or isinstance(other, _PYTHON_OPERANDS)):
             return NotImplemented  # the other operand's class may know what to do
         return table[ufunc](other, self) if reflected else table[ufunc](self, other)
 

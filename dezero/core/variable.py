@@ -33,6 +33,10 @@ class Variable(ArrayLike):
         requires_grad: False makes a constant, toward which no gradient is computed.
     """
 
+    creator: Function | None = None
+    generation = 0
+    name: str | None = None
+    _grad: Variable | None = None
     _seeded = False  # Did the user assign `.grad`?
     _assigned_at = 0  # When `.data` was last assigned,
     _layout: tuple[tuple[int, ...], Any] | None = None  # the last shape and dtype that it had,
@@ -42,11 +46,8 @@ class Variable(ArrayLike):
         if (type(data) is not np.ndarray or data.dtype.kind not in "fiub") and data is not None:
             data = _checked(data)
         self._data: Array = data
-        self._grad: Variable | None = None
-        self.name = name
         self.requires_grad = requires_grad
-        self.creator: Function | None = None
-        self.generation = 0
+        self.creator, self.generation, self._grad, self.name = None, 0, None, name
 
     @property
     def data(self) -> Array:
@@ -150,12 +151,7 @@ class Variable(ArrayLike):
         seed = self.grad.values() if seeded else unit_gradient(self.values())
         if create_graph:
             seed = self.grad if seeded else constant(seed)
-        grads = backpropagate(
-            {self: seed},
-            create_graph=create_graph,
-            retain_graph=retain_graph,
-            retain_grad=retain_grad,
-        )
+        grads = backpropagate({self: seed}, create_graph, retain_graph, retain_grad)
         if seeded and (retain_grad or self.creator is None):
             del grads[self]  # the seed stays in place
         if create_graph:
@@ -169,7 +165,7 @@ class Variable(ArrayLike):
                 x._store(gx)
 
     def _store(self, grad: Any) -> None:
-        if self.creator is None and self._grad is not None:
+        if self._grad is not None and self.creator is None:
             grad = grad + (self._grad if isinstance(grad, Variable) else self._grad.values())
             if grad.dtype != self.dtype and self.dtype.kind == "f":
                 grad = grad.astype(self.dtype)
@@ -255,6 +251,8 @@ class Parameter(Variable):
 
 
 def _checked(data: Any) -> Array:
+    if type(data) is np.float64 or type(data) is np.float32:
+        return np.asarray(data)
     if isinstance(data, (np.generic, np.matrix)):
         data = np.asarray(data)
     elif (

@@ -34,10 +34,10 @@ def _owner(array: Array) -> Array:
 def note_write_in_place(array: Array) -> None:
     """Record that the memory of `array` has just been changed."""
     owner = _owner(array)
-    if id(owner) not in _written_in_place:
-        weakref.finalize(owner, _written_in_place.pop, id(owner))
-    clock.now += 1
-    _written_in_place[id(owner)] = clock.now
+    key = id(owner)
+    if key not in _written_in_place:
+        weakref.finalize(owner, _written_in_place.pop, key)
+    _written_in_place[key] = clock.now = clock.now + 1
 
 
 def written_in_place_since(array: Array, time: int) -> bool:

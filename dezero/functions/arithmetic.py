@@ -15,6 +15,9 @@ __all__ = [
 ]  # fmt: skip
 
 
+_NUMBERS = (int, float)
+
+
 class Add(Elementwise):
     """x0 + x1."""
 
@@ -123,7 +126,7 @@ class Pow(Elementwise):
         return x**self.c
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        if not isinstance(self.c, int | float):
+        if not isinstance(self.c, _NUMBERS):
             return _base_gradient(gy, x, self.c)
         if self.c == 0:  # 0 * x**-1 would be NaN at 0
             return gy * 0
@@ -151,7 +154,8 @@ def _base_gradient(gy: Array, x: Array, c: Array) -> Array:
 @implements(np.power)
 def pow(x: Any, c: Any) -> Variable:
     """x ** c, broadcast. Either may be a Variable."""
-    return Pow(c)(x) if isinstance(c, int | float) and hasattr(x, "shape") else Power()(x, c)
+    constant = isinstance(c, _NUMBERS) and not isinstance(x, _NUMBERS)
+    return Pow(c)(x) if constant else Power()(x, c)
 
 
 class Abs(Elementwise):

@@ -75,10 +75,10 @@ class Linear(Operation):
     """x @ W + b as one operation."""
 
     def wrap(self, inputs: tuple[Any, ...]) -> tuple[Variable, ...]:
-        return super().wrap(inputs[:2] if inputs[-1] is None else inputs)
+        return Operation.wrap(self, inputs[:2] if inputs[-1] is None else inputs)
 
     def forward(self, x: Array, W: Array, b: Array = None) -> Array:
-        if W.ndim != 2 or x.shape[-1:] != W.shape[:1]:
+        if W.ndim != 2 or not x.ndim or x.shape[-1] != len(W):
             _check_aligned("linear", x, W)
             raise ValueError(f"linear: W must have shape (in, out), not {W.shape}")
         if b is not None and b.shape != W.shape[1:]:
@@ -104,7 +104,7 @@ class Linear(Operation):
 @implements(kernels.linear)
 def linear(x: Any, W: Any, b: Any = None) -> Variable:
     """x (..., I) @ W (I, O) + b (O,) gives (..., O)."""
-    return Linear()(x, W, b)
+    return Linear()(x, W) if b is None else Linear()(x, W, b)
 
 
 def linear_simple(x: Any, W: Any, b: Any = None) -> Variable:

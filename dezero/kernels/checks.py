@@ -9,9 +9,8 @@ from dezero.kernels.dispatch import kernel
 @kernel
 def check_range(x: Array, low: float, high: float, what: str) -> Array:
     """Return `x` if no value lies outside [low, high]; else raise a ValueError about `what`."""
-    if type(x) is np.ndarray and x.size < 100:  # Python is quicker than two reductions
-        values = x.ravel().tolist()
-        inside = not values or (low <= min(values) and max(values) <= high)
+    if type(x) is np.ndarray and x.size:  # argmin has a fraction of the overhead of min
+        inside = low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
     else:
         inside = not x.size or bool((low <= x.min()) & (x.max() <= high))
     if not inside and (outside := x[(x < low) | (x > high)]).size:  # NaN is left to show itself

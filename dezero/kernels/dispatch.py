@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable
+from types import EllipsisType, NoneType
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -20,8 +21,8 @@ LARGE = 1 << 15
 class Kernel(Protocol):
     """A function on arrays, stated once in NumPy calls, which a device may do faster.
 
-    Arguments are positional, and the first is an array. If that is a small NumPy array, the
-    reference runs at once. Otherwise the call goes to the first of these that applies:
+    Arguments are positional, and the first is an array. If that is a small NumPy array,
+    `small` runs at once. Otherwise the call goes to the first of these that applies:
 
     1. An argument's `__array_kernel__(kernel, args)`: Variables and stand-in arrays take the call
        over, or return NotImplemented to have the reference run on them.
@@ -30,12 +31,14 @@ class Kernel(Protocol):
 
     Attributes:
         reference: The plain version.
+        small: The reference, or a version from `small.py` that makes fewer or cheaper NumPy calls.
         tuned: The versions for "cpu" and "gpu", once `load_tuned` has imported them.
         work: For a kernel with a version in `cpu/`: a call's size, to compare with `LARGE`.
     """
 
     __name__: str
     reference: Callable[..., Any]
+    small: Callable[..., Any]
     tuned: dict[str, Callable[..., Any]]
     work: Callable[..., int] | None
 
@@ -49,12 +52,12 @@ def _make(reference: Callable[..., Any], work: Callable[..., int] | None, small:
     @functools.wraps(reference)
     def call(*args: Any) -> Any:  # a closure, because calling an object costs twice as much
         if type(args[0]) is np.ndarray and args[0].size < small:
-            return reference(*args)
+            return made.small(*args)
         result = _dispatch(made, args)
         return reference(*args) if result is NotImplemented else result
 
     made = cast(Kernel, call)
-    made.reference, made.tuned, made.work = reference, {}, work
+    made.reference, made.small, made.tuned, made.work = reference, reference, {}, work
     registry.append(made)
     return made
 
@@ -87,20 +90,8 @@ def tunes(kernel: Kernel, device: str) -> Callable[[F], F]:
     return register
 
 
-_PLAIN = frozenset(
-    {
-        np.ndarray,
-        int,
-        float,
-        bool,
-        str,
-        tuple,
-        slice,
-        type(None),
-        type(...),
-        *np.sctypeDict.values(),
-    }
-)
+_PLAIN = frozenset({np.ndarray, int, float, bool, str, tuple, slice, NoneType, EllipsisType})
+_PLAIN |= set(np.sctypeDict.values())
 
 
 def _dispatch(kernel: Kernel, args: tuple[Any, ...]) -> Any:

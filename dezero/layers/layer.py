@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
 from itertools import compress
 from typing import Any
+from weakref import ref
 
 from dezero.core.config import layer_scope
-from dezero.core.variable import Parameter
+from dezero.core.variable import Parameter, Variable
+
+
+class _LastCall:
+    """Like a property, but it gives way to a layer's own attribute of the same name."""
+
+    def __init__(self, part: int) -> None:
+        self.part = part
+
+    def __get__(self, layer: Any, owner: Any = None) -> Any:
+        return self if layer is None else list(layer._last_call[self.part])
 
 
 class Layer:
@@ -22,8 +32,8 @@ class Layer:
         outputs: Weak references to those that it returned.
     """
 
-    inputs: Any = ()
-    outputs: Any = ()
+    _last_call: Any = ((), ())
+    inputs, outputs = _LastCall(0), _LastCall(1)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Compute the layer's result."""
@@ -31,14 +41,17 @@ class Layer:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`."""
-        token = layer_scope.set((layer_scope.get(), weakref.ref(self), type(self).__name__))
+        token = layer_scope.set((layer_scope.get(), ref(self), type(self).__name__))
         try:
             outputs = self.forward(*inputs, **options)
         finally:
             layer_scope.reset(token)
-        state = vars(self)
-        state["inputs"] = _references(inputs)
-        state["outputs"] = _references(outputs if type(outputs) in (tuple, list) else (outputs,))
+        if type(outputs) is Variable and len(inputs) == 1 and type(inputs[0]).__weakrefoffset__:
+            call = _Call(((ref(inputs[0]),), (ref(outputs),)))
+        else:
+            results = outputs if type(outputs) in (tuple, list) else (outputs,)
+            call = _Call((_references(inputs), _references(results)))
+        self.__dict__["_last_call"] = call
         return outputs
 
     def members(self) -> Iterator[tuple[str, Parameter | Layer]]:
@@ -64,9 +77,9 @@ class Layer:
 
     def params(self) -> Iterator[Parameter]:
         """Each Parameter once, in definition order."""
-        found: dict[int, Any] = {id(self): self}
-        _gather(vars(self).values(), found)  # named_params without the names: it runs every step
-        return iter([value for value in found.values() if _roles[type(value)] is Parameter])
+        params: list[Parameter] = []  # named_params without the names, as it runs at every step
+        _gather(self.__dict__.values(), {id(self)}, params)
+        return iter(params)
 
     def cleargrads(self) -> None:
         """Forget the gradient of every Parameter."""
@@ -85,19 +98,17 @@ class Layer:
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the references to the last call behind."""
-        return {name: v for name, v in vars(self).items() if type(v) is not _References}
+        return {name: v for name, v in vars(self).items() if name != "_last_call"}
 
 
-class _References(list[Any]):
-    """Weak references to what a call took or returned."""
+class _Call(tuple[Any, ...]):
+    """Weak references to what a call took, and to what it returned."""
+
+    __slots__ = ()
 
 
-def _references(values: Any) -> _References:
-    references = _References()
-    for value in values:
-        if type(value).__weakrefoffset__:
-            references.append(weakref.ref(value))
-    return references
+def _references(values: Any) -> list[ref[Any]]:
+    return [ref(value) for value in values if type(value).__weakrefoffset__]
 
 
 class _Roles(dict[type, type | None]):
@@ -109,23 +120,22 @@ class _Roles(dict[type, type | None]):
         return role
 
 
-_roles = _Roles({_References: None})
+_roles = _Roles({_Call: None})
 
 
-def _of_interest(values: Any) -> Iterator[Any]:
-    """Filters at C speed, so that a long log or a vocabulary kept on a layer stays cheap."""
-    return compress(values, map(_roles.__getitem__, map(type, values)))
-
-
-def _gather(values: Any, found: dict[int, Any]) -> None:
-    for value in _of_interest(values):
-        if id(value) not in found:
-            found[id(value)] = value
-            role = _roles[type(value)]
-            if role is Layer:
-                _gather(vars(value).values(), found)
-            elif role is not Parameter:
-                _gather(value.values() if role is dict else value, found)
+def _gather(values: Any, seen: set[int], params: list[Parameter]) -> None:
+    if len(values) > 32:  # Filter at C speed, so that a long log or a vocabulary stays cheap.
+        values = compress(values, map(_roles.__getitem__, map(type, values)))
+    for value in values:
+        role = _roles[type(value)]
+        if role is not None and id(value) not in seen:
+            seen.add(id(value))
+            if role is Parameter:
+                params.append(value)
+            elif role is Layer:
+                _gather(value.__dict__.values(), seen, params)
+            else:
+                _gather(value.values() if role is dict else value, seen, params)
 
 
 def _search(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Parameter | Layer]]:

@@ -85,6 +85,7 @@ class MLP(_Chain):
             raise ValueError("MLP: needs at least one output size")
 
     def forward(self, x: Any) -> Variable:
-        for layer in self.layers[:-1]:
+        *hidden, last = self.layers
+        for layer in hidden:
             x = self.activation(layer(x))
-        return self.layers[-1](x)
+        return last(x)

@@ -70,7 +70,8 @@ class Optimizer:
     def apply(self, update: Callable[..., None], param: Parameter, *args: Any) -> None:
         """Run the in-place kernel `update(p, g, *args)` on a Parameter and its gradient."""
         p, g = param._data, param._grad._data  # type: ignore[union-attr]
-        if p.dtype.kind != "f":
+        kind = p.dtype.char
+        if kind not in "fdeg":
             raise TypeError(
                 f"{type(self).__name__}: {param.name or 'a Parameter'} is {p.dtype}, not floating"
             )
@@ -78,7 +79,7 @@ class Optimizer:
             g = _spread(g, p)
         if type(p) is np.ndarray and not p.flags.writeable:
             p = param.data = p.copy()
-        if p.dtype.char == "e":  # float16 is too narrow for g * g and for eps
+        if kind == "e":  # float16 is too narrow for g * g and for eps
             wide = p.astype(np.float32)
             update(wide, g.astype(np.float32), *args)
             p[...] = wide

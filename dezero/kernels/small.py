@@ -1,0 +1,100 @@
+"""Kernels for small NumPy arrays, where the cost is the number and the kind of NumPy calls.
+
+`dot` has a fraction of the overhead of `@` and of `sum`, and a 0-d array that of a Python number.
+Only the first argument is known to be a NumPy array; all else goes to the reference.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from dezero.cuda import Array
+from dezero.kernels import activation, linear, reduction, softmax, updates
+from dezero.kernels.dispatch import F, Kernel
+
+_ZERO = {np.dtype(kind): np.zeros((), kind) for kind in "fd"}
+
+
+def when_small(kernel: Kernel) -> Callable[[F], F]:
+    """Register the decorated function as a kernel's version for small NumPy arrays."""
+
+    def register(function: F) -> F:
+        kernel.small = function
+        return function
+
+    return register
+
+
+@functools.lru_cache(64)
+def _ones(length: int, dtype: Any) -> Array:
+    return np.ones(length, dtype)
+
+
+@functools.lru_cache(64)
+def _row_starts(shape: tuple[int, int]) -> Array:
+    return np.arange(shape[0]) * shape[1]
+
+
+@when_small(linear.linear)
+def _linear(x: Array, W: Array, b: Array) -> Array:
+    if type(W) is ndarray and x.ndim == 2:
+        if b is None:
+            return x.dot(W)
+        if type(b) is ndarray and b.dtype is W.dtype and b.ndim == 1:
+            y = x.dot(W)
+            y += b
+            return y
+    return linear.linear.reference(x, W, b)
+
+
+@when_small(linear.linear_backward_weight)
+def _linear_backward_weight(gy: Array, x: Array) -> Array:
+    if type(x) is ndarray and x.ndim == 2:
+        return x.T.dot(gy)
+    return linear.linear_backward_weight.reference(gy, x)
+
+
+@when_small(reduction.sum_to)
+def _sum_to(x: Array, shape: Any) -> Array:
+    if x.ndim == 2 and type(shape) is tuple and shape == x.shape[1:] and x.dtype in _ZERO:
+        return _ones(len(x), x.dtype).dot(x)
+    return reduction.sum_to.reference(x, shape)
+
+
+@when_small(activation.relu)
+def _relu(x: Array) -> Array:
+    return np.maximum(x, _ZERO.get(x.dtype, 0.0))
+
+
+@when_small(activation.relu_backward)
+def _relu_backward(gy: Array, y: Array) -> Array:
+    if type(y) is not ndarray or y.shape != gy.shape or gy.dtype not in _ZERO:
+        return activation.relu_backward.reference(gy, y)
+    zero, gx = _ZERO[gy.dtype], gy.copy()
+    np.putmask(gx, y <= zero, zero)
+    return gx
+
+
+@when_small(softmax.cross_entropy)
+def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
+    if type(labels) is ndarray and x.size and x.dtype in _ZERO and x.flags.c_contiguous:
+        p = np.abs(x)
+        if p.item(p.argmax()) < 30:  # then exp needs no shift, and no probability underflows
+            (rows, classes), at = x.shape, _row_starts(x.shape) + labels
+            np.exp(x, p)
+            p /= p.dot(_ones(classes, x.dtype))[:, None]
+            picked, ones = p.take(at), _ones(rows, x.dtype)
+            p.put(at, picked - ones)
+            return abs(np.log(picked).dot(ones)) / rows, p
+    return softmax.cross_entropy.reference(x, labels)
+
+
+@when_small(updates.sgd)
+def _sgd(p: Array, g: Array, lr: float) -> None:
+    if p.ndim or type(g) is not ndarray or type(lr) is not float:
+        p -= lr * g
+    else:
+        p[()] -= lr * g[()]  # NumPy's scalars are ten times as quick as its 0-d arrays
