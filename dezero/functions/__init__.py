@@ -9,9 +9,12 @@ from dezero.functions import plain
 from dezero.functions.activation import *
 from dezero.functions.arithmetic import *
 from dezero.functions.elementary import *
+from dezero.functions.embedding import *
 from dezero.functions.indexing import *
 from dezero.functions.loss import *
+from dezero.functions.normalization import *
 from dezero.functions.products import *
 from dezero.functions.reduction import *
+from dezero.functions.regularization import *
 from dezero.functions.selection import *
 from dezero.functions.shape import *

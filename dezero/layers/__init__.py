@@ -1,5 +1,8 @@
 """Layers: callables that hold Parameters. Programs import this as `L`."""
 
 from dezero.core import Parameter
+from dezero.layers.dropout import Dropout
+from dezero.layers.embedding import EmbedID
 from dezero.layers.layer import Layer
 from dezero.layers.linear import Linear
+from dezero.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm

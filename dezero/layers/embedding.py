@@ -1,0 +1,22 @@
+"""The embedding layer."""
+
+from typing import Any
+
+import numpy as np
+
+import dezero.functions as F
+from dezero.core.variable import Parameter, Variable
+from dezero.layers.initializers import check_size, scaled_normal
+from dezero.layers.layer import Layer
+
+
+class EmbedID(Layer):
+    """Maps integer ids (...) in [0, in_size) to learned vectors (..., out_size)."""
+
+    def __init__(self, in_size: int, out_size: int, dtype: Any = np.float32) -> None:
+        check_size("EmbedID", in_size=in_size, out_size=out_size)
+        self.in_size, self.out_size = in_size, out_size
+        self.W = Parameter(scaled_normal((in_size, out_size), 1, dtype), name="W")
+
+    def forward(self, x: Any) -> Variable:
+        return F.embed_id(x, self.W)
