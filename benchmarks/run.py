@@ -5,48 +5,79 @@ import json
 import os
 import subprocess
 import sys
-from statistics import median
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks import report
 from benchmarks.workloads import WORKLOADS
 
-COLUMNS = {
-    "DeZero": ("dezero", {}),
-    "DeZero without `fast`": ("dezero", {"DEZERO_FAST": "0"}),
-    "PyTorch": ("torch", {}),
-    "JAX": ("jax", {}),
+COLUMNS = {  # the framework, its options, its environment
+    "eager": ("dezero", {}, {}),
+    "plain": ("dezero", {}, {"DEZERO_FAST": "0"}),
+    "compiled": ("dezero", {"compiled": True}, {}),
+    "torch": ("torch", {}, {}),
+    "jax": ("jax", {}, {}),
 }
 
 
-def run_once(column, workload, seconds):
-    framework, environment = COLUMNS[column]
-    command = [sys.executable, "-m", "benchmarks.worker", framework, workload, str(seconds)]
-    output = subprocess.check_output(command, env={**os.environ, **environment}, text=True)
-    return json.loads(output)
+def start(column, workload, args):
+    framework, options, environment = COLUMNS[column]
+    options = json.dumps({**options, "gpu": args.gpu})
+    command = [sys.executable, "-m", "benchmarks.worker", framework, workload, args.size, options]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    return subprocess.Popen(command, env={**os.environ, **environment}, **pipes)
+
+
+def answer(worker):
+    line = worker.stdout.readline()
+    if not line:
+        sys.exit(f"this worker failed: {' '.join(worker.args)}")
+    return json.loads(line)
+
+
+def measure(workload, args):
+    """For each column: its first losses, start-up time, memory, and time per step by round."""
+    with ExitStack() as stack:
+        workers, results = {}, {}
+        for column in args.columns:
+            workers[column] = stack.enter_context(start(column, workload, args))
+            results[column] = {**answer(workers[column]), "rounds": []}
+        expected = results.get("torch", results[args.columns[0]])["losses"]
+        for column, result in results.items():
+            np.testing.assert_allclose(result["losses"], expected, rtol=1e-3, err_msg=column)
+        for _ in range(args.rounds):
+            for column, worker in workers.items():
+                print(args.seconds, file=worker.stdin)
+                latest = answer(worker)
+                results[column]["rounds"].append(latest.pop("ms"))
+                results[column].update(latest)
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS)}")
+    parser.add_argument("--columns", nargs="+", choices=COLUMNS, help="plain is without Numba")
+    parser.add_argument("--size", choices=["listed", "nearby", "large"], default="listed")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.25, help="for each column in a round")
+    parser.add_argument("--gpu", action="store_true", help="beside PyTorch on the same card")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the measurements")
     args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    args.columns = args.columns or (["eager", "compiled", "torch"] if args.gpu else list(COLUMNS))
 
-    print(f"| ms per step | {' | '.join(COLUMNS)} | Speed relative to PyTorch (range) |")
-    print("|---" * (len(COLUMNS) + 2) + "|")
-    for workload in args.workloads:
-        rounds = [
-            {column: run_once(column, workload, args.seconds) for column in COLUMNS}
-            for _ in range(args.rounds)
-        ]
-        for column, result in rounds[0].items():
-            expected = rounds[0]["PyTorch"]["losses"]
-            np.testing.assert_allclose(result["losses"], expected, rtol=1e-3, err_msg=column)
-        times = [f"{median(r[column]['ms'] for r in rounds):.3g}" for column in COLUMNS]
-        ratios = [r["PyTorch"]["ms"] / r["DeZero"]["ms"] for r in rounds]
-        speed = f"{median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"| {workload} | {' | '.join(times)} | {speed} |", flush=True)
+    names = [name for name in args.workloads or WORKLOADS if args.size in WORKLOADS[name].sizes]
+    results = {}
+    for name in names:
+        print(f"timing {name}", file=sys.stderr)
+        results[name] = measure(name, args)
+    print(report.tables(results))
+    if args.json:
+        args.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

@@ -1,27 +1,58 @@
-"""Times one workload in one framework, in a process of its own, and prints the result as JSON."""
+"""Holds one workload in one framework, in a process of its own, and times it on request.
+
+It prints one line of JSON when it is ready, and one for each number of seconds that it reads.
+"""
 
 import importlib
 import itertools
 import json
+import os
+import resource
 import sys
 import time
 
+from benchmarks import frameworks
 from benchmarks.workloads import WORKLOADS
 
 
-def measure(framework, workload, seconds):
-    settings = WORKLOADS[workload]()
-    build = getattr(importlib.import_module(f"benchmarks.steps_{framework}"), settings.pop("kind"))
-    step, batches = build(**settings)
-    batches = itertools.cycle(batches)
-    losses = [step(*next(batches)) for _ in range(5)]
-    for budget in (seconds / 4, seconds):  # the first round warms up
-        steps, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < budget:
-            step(*next(batches))
-            steps += 1
-    return {"ms": 1000 * elapsed / steps, "losses": losses}
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1 << (20 if sys.platform == "darwin" else 10)
+    )
+
+
+def load(framework):
+    """Import the framework, and what it would import at its first step."""
+    importlib.import_module(framework)
+    if framework == "torch":
+        importlib.import_module("torch._dynamo")  # which its optimizers load
+    elif framework == "dezero" and os.environ.get("DEZERO_FAST") != "0":
+        importlib.import_module("dezero.kernels.dispatch").load_tuned("cpu")
+
+
+def milliseconds(step, batches, seconds):
+    steps, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        float(step(*next(batches)))
+        steps += 1
+    return 1000 * elapsed / steps
+
+
+def serve(framework, name, size, options):
+    workload = WORKLOADS[name]
+    weights, batches = workload.module.make(**workload.sizes[size])
+    load(framework)
+    baseline = peak_megabytes()
+    build = getattr(frameworks, f"{framework}_step")
+    step, batches = build(workload, weights, batches, **json.loads(options))
+    batches, start = itertools.cycle(batches), time.perf_counter()
+    losses = [float(step(*next(batches))) for _ in range(5)]
+    print(json.dumps({"losses": losses, "startup": time.perf_counter() - start}), flush=True)
+    for line in sys.stdin:
+        milliseconds(step, batches, float(line) / 2)  # meanwhile the last worker's threads go idle
+        ms, peak = milliseconds(step, batches, float(line)), peak_megabytes()
+        print(json.dumps({"ms": ms, "memory": peak - baseline, "process": peak}), flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))))
+    serve(*sys.argv[1:])
