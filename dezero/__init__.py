@@ -1,6 +1,7 @@
 """DeZero: define-by-run automatic differentiation and deep learning, on NumPy and CuPy."""
 
 from dezero import (
+    autodiff,
     core,
     core_simple,
     cuda,
@@ -12,6 +13,7 @@ from dezero import (
     optimizers,
     utils,
 )
+from dezero.autodiff import grad, stop_gradient, value_and_grad, vjp
 from dezero.core import (
     Config,
     Function,
@@ -24,6 +26,7 @@ from dezero.core import (
     test_mode,
     using_config,
 )
+from dezero.core.trees import register_tree
 from dezero.dataloaders import DataLoader
 from dezero.datasets import Dataset
 from dezero.kernels.random import seed

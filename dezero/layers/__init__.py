@@ -1,6 +1,7 @@
 """Layers: callables that hold Parameters. Programs import this as `L`."""
 
 from dezero.core import Parameter
+from dezero.layers import trees
 from dezero.layers.dropout import Dropout
 from dezero.layers.embedding import EmbedID
 from dezero.layers.layer import Layer

@@ -1,0 +1,4 @@
+"""Transforms: functions that take a function and give its derivative, or a batched version."""
+
+from dezero.autodiff.boundary import stop_gradient
+from dezero.autodiff.reverse import grad, value_and_grad, vjp
