@@ -8,12 +8,14 @@ from dezero.core import Function, Variable, as_array, as_variable
 from dezero.functions import plain
 from dezero.functions.activation import *
 from dezero.functions.arithmetic import *
+from dezero.functions.classification import *
 from dezero.functions.elementary import *
 from dezero.functions.embedding import *
 from dezero.functions.indexing import *
 from dezero.functions.loss import *
 from dezero.functions.normalization import *
 from dezero.functions.products import *
+from dezero.functions.recurrent import *
 from dezero.functions.reduction import *
 from dezero.functions.regularization import *
 from dezero.functions.selection import *

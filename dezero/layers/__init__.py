@@ -7,3 +7,4 @@ from dezero.layers.embedding import EmbedID
 from dezero.layers.layer import Layer
 from dezero.layers.linear import Linear
 from dezero.layers.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from dezero.layers.recurrent import GRU, LSTM, RNN

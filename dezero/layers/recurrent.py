@@ -1,0 +1,119 @@
+"""Recurrent layers. Each call is one time step, and the layer keeps the state between calls."""
+
+from typing import Any
+
+import numpy as np
+
+import dezero.functions as F
+from dezero.core.variable import Variable
+from dezero.functions.recurrent import Gates
+from dezero.layers.initializers import check_size
+from dezero.layers.layer import Layer
+from dezero.layers.linear import Linear
+
+
+class _Recurrent(Layer):
+    h: Any = None
+    _state_names: tuple[str, ...] = ("h",)
+
+    def reset_state(self) -> None:
+        """Start a new sequence."""
+        for name in self._state_names:
+            setattr(self, name, None)
+
+    def _check_batch(self, x: Any) -> None:
+        rows = x.shape[:-1] if hasattr(x, "shape") else np.shape(x)[:-1]
+        if self.h is not None and self.h.shape[:-1] not in (rows, (), (1,)):
+            raise ValueError(
+                f"{type(self).__name__}: the input has shape {np.shape(x)} but the state "
+                f"{self.h.shape}: call reset_state() before a batch of another size"
+            )
+
+
+class RNN(_Recurrent):
+    """h = tanh(x2h(x) + h2h(h)), for x (N, in_size) and h (N, hidden_size)."""
+
+    def __init__(self, hidden_size: int, in_size: int | None = None) -> None:
+        check_size("RNN", hidden_size=hidden_size, in_size=in_size)
+        self.x2h = Linear(hidden_size, in_size=in_size)
+        # Lazy when x2h is, so that one seed draws the book's weights.
+        self.h2h = Linear(hidden_size, nobias=True, in_size=in_size and hidden_size)
+        self.reset_state()
+
+    def forward(self, x: Any) -> Variable:
+        self._check_batch(x)
+        self.h = F.tanh(self.x2h(x) if self.h is None else self.x2h(x) + self.h2h(self.h))
+        return self.h
+
+
+class LSTM(_Recurrent):
+    """Long short-term memory: x (N, in_size) gives h (N, hidden_size). The state is `h` and `c`.
+
+    >>> lstm = LSTM(8)
+    >>> [lstm(x).shape for x in np.zeros((3, 2, 5))]
+    [(2, 8), (2, 8), (2, 8)]
+    """
+
+    c: Any = None
+    _state_names = ("h", "c")
+
+    def __init__(self, hidden_size: int, in_size: int | None = None) -> None:
+        check_size("LSTM", hidden_size=hidden_size, in_size=in_size)
+        self.x2f, self.x2i, self.x2o, self.x2u = (
+            Linear(hidden_size, in_size=in_size) for _ in range(4)
+        )
+        self.h2f, self.h2i, self.h2o, self.h2u = (
+            Linear(hidden_size, nobias=True, in_size=hidden_size) for _ in range(4)
+        )
+        self.reset_state()
+
+    def forward(self, x: Any) -> Variable:
+        self._check_batch(x)
+        z, c = self._gates(x, self.h), self.c
+        if c is None:
+            c = np.zeros_like(z.values()[0])
+        elif c.shape != z.shape[1:]:  # a learned first state may be shared by the batch
+            c = F.broadcast_to(c, z.shape[1:])
+        self.h, self.c = F.lstm_cell(z, c)
+        return self.h
+
+    def _gates(self, x: Any, h: Any) -> Variable:
+        pairs = [(self.x2f, self.h2f), (self.x2i, self.h2i), (self.x2o, self.h2o)]
+        pairs.append((self.x2u, self.h2u))
+        if h is None:
+            return F.stack([x2(x) for x2, _ in pairs])
+        shape: Any = getattr(x, "shape", ())
+        params: list[Variable] = []
+        if len(shape) == 2 and h.shape[:-1] == shape[:1]:
+            for x2, h2 in pairs:
+                usual = type(x2) is type(h2) is Linear and x2.b is not None and h2.b is None
+                if usual and x2.W._data is not None and x2.W.shape[0] == shape[1]:
+                    params += x2.W, x2.b, h2.W
+        if len(params) == 12:
+            return Gates()(x, h, *params)
+        return F.stack([x2(x) + h2(h) for x2, h2 in pairs])
+
+
+class GRU(_Recurrent):
+    """The gated recurrent unit, in PyTorch's form: x (N, in_size) gives h (N, hidden_size).
+
+    With r and z the sigmoids of their gates and n = tanh(x2n(x) + r h2n(h)), the new state is
+    (1 - z) n + z h.
+    """
+
+    def __init__(self, hidden_size: int, in_size: int | None = None) -> None:
+        check_size("GRU", hidden_size=hidden_size, in_size=in_size)
+        self.x2r, self.x2z, self.x2n = (Linear(hidden_size, in_size=in_size) for _ in range(3))
+        self.h2r, self.h2z, self.h2n = (
+            Linear(hidden_size, nobias=gate != "n", in_size=hidden_size) for gate in "rzn"
+        )
+        self.reset_state()
+
+    def forward(self, x: Any) -> Variable:
+        self._check_batch(x)
+        r, z, n = self.x2r(x), self.x2z(x), self.x2n(x)
+        h = np.zeros_like(n.values()) if self.h is None else self.h
+        r, z = F.sigmoid(r + self.h2r(h)), F.sigmoid(z + self.h2z(h))
+        n = F.tanh(n + r * self.h2n(h))
+        self.h = n + z * (h - n)
+        return self.h

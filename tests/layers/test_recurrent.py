@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dezero.functions as F
+import dezero.layers as L
+from dezero import Parameter, Variable
+from dezero.models import Sequential
+
+KINDS = {"RNN": "h", "LSTM": "ifuo", "GRU": "rzn"}  # the gates, in PyTorch's order
+
+
+def run(layer, xs):
+    loss = sum((layer(x) ** 2).sum() for x in xs)
+    loss.backward()
+    return loss
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("batch, hidden", [(3, 4), (70, 130)])
+def test_matches_pytorch(kind, batch, hidden):
+    torch = pytest.importorskip("torch")
+    ours, theirs = getattr(L, kind)(hidden, 2), getattr(torch.nn, f"{kind}Cell")(2, hidden).double()
+    for param in ours.params():
+        param.data = np.random.randn(*param.shape) / hidden**0.5
+
+    def joined(source, read):
+        parts = [read(getattr(ours, f"{source}2{gate}")) for gate in KINDS[kind]]
+        return np.concatenate([np.zeros(hidden) if p is None else p.data.T for p in parts])
+
+    for source, suffix in [("x", "ih"), ("h", "hh")]:
+        getattr(theirs, f"weight_{suffix}").data = torch.tensor(joined(source, lambda f: f.W))
+        getattr(theirs, f"bias_{suffix}").data = torch.tensor(joined(source, lambda f: f.b))
+    xs = Variable(np.random.randn(4, batch, 2))
+    inputs, state, expected = torch.tensor(xs.data, requires_grad=True), None, 0
+    for x in inputs:
+        state = theirs(x, state)
+        expected = expected + ((state[0] if kind == "LSTM" else state) ** 2).sum()
+    expected.backward()
+
+    assert_allclose(run(ours, xs).data, expected.item())
+    assert_allclose(xs.grad.data, inputs.grad, atol=1e-10)
+    assert_allclose(joined("x", lambda f: f.W.grad), theirs.weight_ih.grad, atol=1e-10)
+    assert_allclose(joined("x", lambda f: f.b.grad), theirs.bias_ih.grad, atol=1e-10)
+    assert_allclose(joined("h", lambda f: f.W.grad), theirs.weight_hh.grad, atol=1e-10)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_state_persists_until_reset(kind):
+    layer, x = getattr(L, kind)(3), np.ones((2, 5), np.float32)
+    first, second = layer(x), layer(x)
+    assert second.dtype == np.float32 and not np.allclose(first.data, second.data)
+    with pytest.raises(ValueError, match="reset_state"):
+        layer(np.ones((4, 5)))
+    layer.reset_state()
+    assert_allclose(layer(x).data, first.data)
+
+
+def test_lstm_calls_a_gate_that_the_program_replaced():
+    lstm, xs = L.LSTM(3, 2), np.random.randn(3, 2, 2)
+    usual = run(lstm, xs).item()
+    lstm.h2o = Sequential(lstm.h2o)
+    lstm.reset_state()
+    assert run(lstm, xs).item() == pytest.approx(usual)
+    lstm.h2o = Sequential(lstm.h2o, F.exp)
+    lstm.reset_state()
+    assert run(lstm, xs).item() != pytest.approx(usual)
+
+
+def test_lstm_takes_a_learned_first_state():
+    lstm, h, c = L.LSTM(3), Parameter(np.ones(3)), Parameter(np.ones((1, 3)))
+    lstm.h, lstm.c = h, c
+    run(lstm, np.random.randn(2, 4, 2))
+    assert h.grad.shape == (3,) and np.all(c.grad.data != 0)
+
+
+def test_lstm_gates_saturate_without_overflow():
+    h, c = F.lstm_cell(np.float32([-1e30, 1e30, np.inf, 1e4]).reshape(4, 1, 1), np.float32([[5]]))
+    assert c.item() == 1 and h.item() == pytest.approx(np.tanh(1))
