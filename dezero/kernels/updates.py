@@ -13,6 +13,33 @@ def sgd(p: Array, g: Array, lr: float) -> None:
 
 
 @tuned_kernel
+def momentum(p: Array, g: Array, v: Array, lr: float, keep: float) -> None:
+    """v = keep v - lr g, then p += v."""
+    v *= keep
+    v -= lr * g
+    p += v
+
+
+@tuned_kernel
+def rmsprop(p: Array, g: Array, v: Array, lr: float, keep: float, take: float, eps: float) -> None:
+    """v = keep v + take g², then p -= lr g / (sqrt(v) + eps). AdaGrad keeps and takes 1."""
+    v *= keep
+    v += take * g * g
+    p -= lr * g / (np.sqrt(v) + eps)
+
+
+@tuned_kernel
+def adadelta(p: Array, g: Array, v: Array, u: Array, lr: float, rho: float, eps: float) -> None:
+    """p -= lr dx with dx = sqrt((u + eps) / (v + eps)) g, where `v` averages g² and `u` dx²."""
+    v *= rho
+    v += (1 - rho) * g * g
+    dx = np.sqrt((u + eps) / (v + eps)) * g
+    u *= rho
+    u += (1 - rho) * dx * dx
+    p -= lr * dx
+
+
+@tuned_kernel
 def adam(
     p: Array, g: Array, m: Array, v: Array, lr: float, beta1: float, beta2: float, eps: float
 ) -> None:
@@ -22,3 +49,17 @@ def adam(
     v *= beta2
     v += (1 - beta2) * g * g
     p -= lr * m / (np.sqrt(v) + eps)
+
+
+@tuned_kernel
+def adamw(p: Array, g: Array, m: Array, v: Array, shrink: float, *settings: float) -> None:
+    """p *= shrink, then `adam` with its four `settings`."""
+    p *= shrink
+    adam.reference(p, g, m, v, *settings)
+
+
+@tuned_kernel
+def sum_of_squares(g: Array) -> Array:
+    """The sum of g², in float64: the gradients that most need clipping overflow in float32."""
+    wide = g.astype(np.float64)
+    return (wide * wide).sum()

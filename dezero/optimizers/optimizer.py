@@ -12,6 +12,7 @@ from dezero.cuda import Array
 from dezero.kernels.dtypes import accumulator
 
 Hook = Callable[[list[Parameter]], Any]
+Schedule = Callable[[Any], Any]
 
 
 class Optimizer:
@@ -23,7 +24,14 @@ class Optimizer:
         target: The model.
         hooks: Called before each update with the Parameters that have gradients.
         state: For each Parameter, what the optimizer remembers: arrays and step counts, by name.
+        rate_name: The attribute that holds the learning rate.
+        rate_schedule: What `set_schedule` was given, or None.
+        schedule_step: The number of updates since then.
     """
+
+    rate_name = "lr"
+    rate_schedule: Schedule | None = None
+    schedule_step = 0
 
     def __init__(self) -> None:
         self.target: Any = None
@@ -39,7 +47,31 @@ class Optimizer:
 
     def add_hook(self, f: Hook) -> None:
         """Have `f(params)` called before each update."""
+        if not callable(f):
+            raise TypeError(f"add_hook takes a function of a list of Parameters, not {f!r}")
         self.hooks.append(f)
+
+    def set_schedule(self, schedule: Schedule | None) -> Self:
+        """Scale the rate of the coming updates by `schedule(0)`, `schedule(1)`, and so on.
+
+        Between updates the rate attribute keeps its unscaled value. None removes the schedule.
+        """
+        if schedule is not None and not callable(schedule):
+            raise TypeError(f"set_schedule takes a function of the step, not {schedule!r}")
+        if schedule is not None and self.rate_name not in vars(self):
+            raise TypeError(
+                f"set_schedule: {type(self).__name__} holds no rate in {self.rate_name!r}: "
+                "set its rate_name to the attribute that does"
+            )
+        self.rate_schedule, self.schedule_step = schedule, 0
+        return self
+
+    def current_rate(self) -> Any:
+        """The learning rate of the next update, with the schedule's factor."""
+        rate = getattr(self, self.rate_name)
+        if self.rate_schedule is not None:
+            rate = rate * self.rate_schedule(self.schedule_step)
+        return rate.item() if isinstance(rate, np.generic) else rate  # float32 must stay float32
 
     def update(self) -> None:
         """Run the hooks, then update each Parameter that has a gradient and is not frozen."""
@@ -49,6 +81,19 @@ class Optimizer:
         for hook in self.hooks:
             hook(params)
             params = [p for p in params if p._grad is not None]
+        if self.rate_schedule is None:
+            self.update_all(params)
+            return
+        rate = getattr(self, self.rate_name)
+        setattr(self, self.rate_name, self.current_rate())
+        try:
+            self.update_all(params)
+        finally:
+            setattr(self, self.rate_name, rate)
+        self.schedule_step += 1
+
+    def update_all(self, params: list[Parameter]) -> None:
+        """Update the Parameters that the hooks have left. Override it to treat them together."""
         for param in params:
             self.update_one(param)
 
@@ -58,13 +103,14 @@ class Optimizer:
 
     def state_of(self, param: Parameter, *names: str) -> dict[str, Any]:
         """The state of `param`, in which each of `names` is an array that starts as zeros."""
-        state, p = self.state.setdefault(param, {}), param._data
+        state, p = self.state.get(param), param._data
+        if state is None:
+            state = self.state[param] = {}
         for name in names:
-            held = state.get(name)
-            if held is None or held.shape != p.shape:
-                state[name] = np.zeros_like(p, dtype=accumulator(p.dtype))
-            elif type(held) is not type(p) and cuda.is_cupy(held) != cuda.is_cupy(p):
-                state[name] = cuda.as_cupy(held) if cuda.is_cupy(p) else cuda.as_numpy(held)
+            held: Any = state.get(name)
+            if type(held) is not type(p) or held.shape != p.shape or held.dtype is not p.dtype:
+                _follow(state, names, p)
+                break
         return state
 
     def apply(self, update: Callable[..., None], param: Parameter, *args: Any) -> None:
@@ -76,7 +122,7 @@ class Optimizer:
                 f"{type(self).__name__}: {param.name or 'a Parameter'} is {p.dtype}, not floating"
             )
         if g.shape != p.shape:
-            g = _spread(g, p)
+            g = gradient(param)
         if type(p) is np.ndarray and not p.flags.writeable:
             p = param.data = p.copy()
         if kind == "e":  # float16 is too narrow for g * g and for eps
@@ -87,12 +133,58 @@ class Optimizer:
             update(p, g, *args)
         note_write_in_place(p)
 
+    def keyed_by_id(self) -> dict[str, dict[Parameter, Any]]:
+        """The dicts in which a subclass keeps state under `id(param)`, keyed by Parameter instead.
 
-def _spread(g: Array, p: Array) -> Array:
-    """A hook may set a whole gradient to one number."""
+        An id means nothing in a copy or in another process.
+        """
+        params = {id(p): p for p in self.target.params()} if self.target is not None else {}
+        return {
+            name: {params[key]: item for key, item in value.items() if key in params}
+            for name, value in vars(self).items()
+            if isinstance(value, dict) and not params.keys().isdisjoint(value)
+        }
+
+    def restore_ids(self, tables: dict[str, dict[Parameter, Any]]) -> None:
+        """Refill a subclass's dicts from what `keyed_by_id` returned."""
+        for name, table in tables.items():
+            held = vars(self).setdefault(name, {})
+            for key in [key for key in held if isinstance(key, int)]:
+                del held[key]
+            held.update({id(param): item for param, item in table.items()})
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, dict[Parameter, Any]]]:
+        return vars(self), self.keyed_by_id()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, dict[Parameter, Any]]]) -> None:
+        vars(self).update(state[0])
+        self.restore_ids(state[1])
+
+
+def _follow(state: dict[str, Any], names: tuple[str, ...], p: Array) -> None:
+    """Bring the state to the device and the width of `p`. A new shape starts it afresh."""
+    if any(name in state and state[name].shape != p.shape for name in names):
+        state.clear()
+    dtype = accumulator(p.dtype)
+    for name in names:
+        held = state.get(name)
+        if held is None:
+            held = np.zeros_like(p, dtype=dtype)
+        elif cuda.is_cupy(p) and type(held) is np.ndarray:
+            held = cuda.as_cupy(held)
+        elif cuda.is_cupy(held) and type(p) is np.ndarray:
+            held = cuda.as_numpy(held)
+        state[name] = held if held.dtype == dtype else held.astype(dtype)
+
+
+def gradient(param: Parameter) -> Array:
+    """The gradient's array in the Parameter's shape: a hook may have set it to one number."""
+    g, shape = param.grad._data, param.shape
+    if g.shape == shape:
+        return g
     if g.ndim:
-        raise ValueError(f"a gradient of shape {g.shape} cannot update a Parameter of {p.shape}")
-    return np.broadcast_to(g, p.shape)
+        raise ValueError(f"a gradient of shape {g.shape} cannot update a Parameter of {shape}")
+    return np.broadcast_to(g, shape)
 
 
 def check_hyperparameters(optimizer: object, **below_one: bool) -> None:

@@ -15,3 +15,16 @@ class SGD(Optimizer):
 
     def update_one(self, param: Parameter) -> None:
         self.apply(updates.sgd, param, self.lr)
+
+
+class MomentumSGD(Optimizer):
+    """v = momentum * v - lr * g, then p += v."""
+
+    def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
+        super().__init__()
+        self.lr, self.momentum = lr, momentum
+        check_hyperparameters(self, lr=False, momentum=False)
+
+    def update_one(self, param: Parameter) -> None:
+        v = self.state_of(param, "v")["v"]
+        self.apply(updates.momentum, param, v, self.lr, self.momentum)

@@ -1,0 +1,62 @@
+"""Hooks, which change the gradients before an update.
+
+They replace a gradient and never write into it, as it may be shared or read-only.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dezero.core.variable import Parameter
+from dezero.kernels.dtypes import widened
+from dezero.kernels.updates import sum_of_squares
+from dezero.optimizers.optimizer import check_hyperparameters, gradient
+
+
+class WeightDecay:
+    """Adds rate * p to each gradient: the gradient of the penalty rate / 2 * p²."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        check_hyperparameters(self, rate=False)
+
+    def __call__(self, params: list[Parameter]) -> None:
+        for param in params:
+            decayed = gradient(param) + self.rate * param.values()
+            param.grad = decayed.astype(param.dtype, copy=False)
+
+
+class ClipGrad:
+    """Scales all gradients by one factor, so that their joint L2 norm is at most `max_norm`."""
+
+    def __init__(self, max_norm: float) -> None:
+        if not max_norm >= 0:
+            raise ValueError(f"ClipGrad: max_norm must not be negative, not {max_norm}")
+        self.max_norm = max_norm
+
+    def __call__(self, params: list[Parameter]) -> None:
+        if not params:
+            return
+        grads = [gradient(param) for param in params]
+        norm = np.sqrt(sum(sum_of_squares(g) for g in grads))
+        scale = np.minimum(self.max_norm / (norm + 1e-6), 1.0)
+        for param, g in zip(params, map(widened, grads), strict=True):
+            param.grad = (g * scale.astype(g.dtype)).astype(param.dtype, copy=False)
+
+
+class FreezeParam:
+    """Drops the gradients of some layers or Parameters, so that the update passes them by."""
+
+    def __init__(self, *layers: Any) -> None:
+        for layer in layers:
+            if not isinstance(layer, Parameter) and not hasattr(layer, "params"):
+                raise TypeError(
+                    f"FreezeParam takes layers and Parameters, not {type(layer).__name__}: "
+                    "unpack a list with *"
+                )
+        self.layers = layers
+
+    def __call__(self, params: list[Parameter]) -> None:
+        for layer in self.layers:
+            for param in [layer] if isinstance(layer, Parameter) else layer.params():
+                param.cleargrad()
