@@ -4,4 +4,4 @@ Each module states plain references in NumPy calls, which run on any array type 
 NumPy's dispatch protocols. `small`, `cpu/` and `gpu/` hold tuned versions; `dispatch` picks one.
 """
 
-from dezero.kernels import small
+from dezero.kernels import heap, small
