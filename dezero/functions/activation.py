@@ -26,7 +26,7 @@ class Sigmoid(Elementwise):
         return activation.sigmoid(x)
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        return gy * y * (1 - y)
+        return activation.times_quadratic(gy, y, 0, 1, -1)  # gy y (1 - y)
 
 
 @implements(activation.sigmoid)
@@ -41,6 +41,25 @@ def sigmoid_simple(x: Any) -> Variable:
     shift = np.minimum(x.values(), 0)  # a constant that cancels, and keeps exp from overflowing
     numerator = np.exp(as_input(shift))
     return numerator / (numerator + np.exp(shift - x))
+
+
+class TimesQuadratic(Elementwise):
+    """g (a + b y + c y²). As one operation it halves the graph of a network's derivatives."""
+
+    def __init__(self, a: float, b: float, c: float) -> None:
+        self.a, self.b, self.c = a, b, c
+
+    def forward(self, g: Array, y: Array) -> Array:
+        return activation.times_quadratic(g, y, self.a, self.b, self.c)
+
+    def gx0(self, gz: Array, z: Array, g: Array, y: Array) -> Array:
+        return activation.times_quadratic(gz, y, self.a, self.b, self.c)
+
+    def gx1(self, gz: Array, z: Array, g: Array, y: Array) -> Array:
+        return activation.times_quadratic(gz * g, y, self.b, 2 * self.c, 0)
+
+
+implements(activation.times_quadratic)(lambda g, y, a, b, c: TimesQuadratic(a, b, c)(g, y))
 
 
 class Softplus(Elementwise):

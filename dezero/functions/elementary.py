@@ -8,6 +8,7 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import Elementwise
 from dezero.core.variable import Variable
 from dezero.cuda import Array
+from dezero.kernels.activation import times_quadratic
 
 __all__ = [
     "Cos", "Exp", "Log", "Sin", "Tanh", "cos", "exp", "log", "log1p", "sin", "sqrt", "tanh",
@@ -53,7 +54,7 @@ class Tanh(Elementwise):
         return np.tanh(x)
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        return gy * (1 - y * y)
+        return times_quadratic(gy, y, 1, 0, -1)  # gy (1 - y²)
 
 
 @implements(np.tanh)

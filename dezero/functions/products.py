@@ -41,7 +41,7 @@ class MatMul(Bilinear):
             return gy[..., None] * W
         if x.ndim == 1:
             return (W @ gy[..., None])[..., 0]
-        return kernels.linear(gy, W.T, None) if W.ndim == 2 else gy @ W.swapaxes(-1, -2)
+        return kernels.linear_backward_input(gy, W) if W.ndim == 2 else gy @ W.swapaxes(-1, -2)
 
     def gx1(self, gy: Array, y: Array, x: Array, W: Array) -> Array:
         if x.ndim == 1:
@@ -90,7 +90,7 @@ class Linear(Operation):
     def vjp(
         self, needs: Sequence[bool], gy: Array, y: Array, x: Array, W: Array, *b: Array
     ) -> tuple[Array, ...]:
-        gx = kernels.linear(gy, W.T, None) if needs[0] else None
+        gx = kernels.linear_backward_input(gy, W) if needs[0] else None
         gW = kernels.linear_backward_weight(gy, x) if needs[1] else None
         return (gx, gW, gy) if b else (gx, gW)
 
@@ -105,6 +105,32 @@ class Linear(Operation):
 def linear(x: Any, W: Any, b: Any = None) -> Variable:
     """x (..., I) @ W (I, O) + b (O,) gives (..., O)."""
     return Linear()(x, W) if b is None else Linear()(x, W, b)
+
+
+class RowProducts(Bilinear):
+    """gy @ W.T. With `Linear` and `OuterSum` it is closed under differentiation."""
+
+    def forward(self, gy: Array, W: Array) -> Array:
+        return kernels.linear_backward_input(gy, W)
+
+    def vjp(self, needs: Sequence[bool], g: Array, y: Array, gy: Array, W: Array) -> Any:
+        ggy = kernels.linear(g, W, None) if needs[0] else None
+        return ggy, kernels.linear_backward_weight(gy, g) if needs[1] else None
+
+
+class OuterSum(Bilinear):
+    """x.T @ gy, over all leading axes."""
+
+    def forward(self, gy: Array, x: Array) -> Array:
+        return kernels.linear_backward_weight(gy, x)
+
+    def vjp(self, needs: Sequence[bool], g: Array, y: Array, gy: Array, x: Array) -> Any:
+        ggy = kernels.linear(x, g, None) if needs[0] else None
+        return ggy, kernels.linear_backward_input(gy, g) if needs[1] else None
+
+
+implements(kernels.linear_backward_input)(lambda gy, W: RowProducts()(gy, W))
+implements(kernels.linear_backward_weight)(lambda gy, x: OuterSum()(gy, x))
 
 
 def linear_simple(x: Any, W: Any, b: Any = None) -> Variable:

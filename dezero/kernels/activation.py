@@ -31,3 +31,10 @@ def relu(x: Array) -> Array:
 def relu_backward(gy: Array, y: Array) -> Array:
     """`gy` where the unit is active. Selecting, unlike multiplying, also blocks infinities."""
     return np.where(y <= 0, 0, gy)
+
+
+@kernel
+def times_quadratic(g: Array, y: Array, a: float, b: float, c: float) -> Array:
+    """g (a + b y + c y²), the form of tanh's and sigmoid's derivatives in terms of the output."""
+    factor = y * (c * y + b if b else c * y) if c else b * y
+    return g * (factor + a if a else factor)

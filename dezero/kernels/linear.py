@@ -26,6 +26,12 @@ def linear(x: Array, W: Array, b: Array | None) -> Array:
 
 
 @kernel
+def linear_backward_input(gy: Array, W: Array) -> Array:
+    """The gradient (..., I) of the input, from gy (..., O) and W (I, O)."""
+    return linear(gy, W.T, None)
+
+
+@kernel
 def linear_backward_weight(gy: Array, x: Array) -> Array:
     """The gradient (I, O) of the weights, from gy (..., O) and x (..., I)."""
     return x.T @ gy if x.ndim == 2 else as_rows(x).T @ as_rows(gy)

@@ -50,6 +50,13 @@ def _linear(x: Array, W: Array, b: Array) -> Array:
     return linear.linear.reference(x, W, b)
 
 
+@when_small(linear.linear_backward_input)
+def _linear_backward_input(gy: Array, W: Array) -> Array:
+    if type(W) is ndarray and gy.ndim == 2:
+        return gy.dot(W.T)
+    return linear.linear_backward_input.reference(gy, W)
+
+
 @when_small(linear.linear_backward_weight)
 def _linear_backward_weight(gy: Array, x: Array) -> Array:
     if type(x) is ndarray and x.ndim == 2:
