@@ -8,6 +8,7 @@ from dezero import (
     dataloaders,
     datasets,
     functions,
+    functions_conv,
     layers,
     models,
     optimizers,

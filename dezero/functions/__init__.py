@@ -9,11 +9,14 @@ from dezero.functions import plain
 from dezero.functions.activation import *
 from dezero.functions.arithmetic import *
 from dezero.functions.classification import *
+from dezero.functions.convolution import *
 from dezero.functions.elementary import *
 from dezero.functions.embedding import *
 from dezero.functions.indexing import *
 from dezero.functions.loss import *
 from dezero.functions.normalization import *
+from dezero.functions.patches import *
+from dezero.functions.pools import *
 from dezero.functions.products import *
 from dezero.functions.recurrent import *
 from dezero.functions.reduction import *

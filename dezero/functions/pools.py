@@ -1,0 +1,149 @@
+"""Max pooling and average pooling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dezero import cuda
+from dezero.core.dispatch import implements
+from dezero.core.operation import LinearMap, Operation
+from dezero.core.variable import Variable, as_input, raw
+from dezero.cuda import Array
+from dezero.functions.patches import check_images, im2col, im2col_array
+from dezero.kernels import pooling as kernels
+from dezero.kernels.windows import Pair, checked_pair, count_windows
+
+__all__ = ["AveragePooling", "Pooling", "average_pooling", "pooling", "pooling_simple"]
+
+
+class _Pool(Operation):
+    """Reduces each window of each channel to one value."""
+
+    def __init__(self, kernel_size: Any, stride: Any = 1, pad: Any = 0) -> None:
+        name = type(self).__name__
+        self.kernel_size = checked_pair(name, "kernel_size", kernel_size)
+        self.stride = checked_pair(name, "stride", stride)
+        self.pad = checked_pair(name, "pad", pad, least=0)
+
+    @property
+    def settings(self) -> tuple[Pair, Pair, Pair]:
+        """The last arguments of each kernel."""
+        return self.kernel_size, self.stride, self.pad
+
+    def check(self, x: Array) -> Pair:
+        """The numbers of windows. Raises unless `x` holds images in which one fits."""
+        check_images(x.shape)
+        return count_windows(x.shape[2:], *self.settings)
+
+
+class Pooling(_Pool):
+    """The maximum of each window. Of equal values, the first gets the gradient."""
+
+    def check(self, x: Array) -> Pair:
+        counts = super().check(x)
+        if 0 in x.shape[2:] or any(p >= k for p, k in zip(self.pad, self.kernel_size, strict=True)):
+            raise ValueError(
+                f"with kernel_size {self.kernel_size} and pad {self.pad}, a window of {x.shape} "
+                "holds only padding and has no maximum"
+            )
+        return counts
+
+    def forward(self, x: Array) -> Array:
+        self.check(x)
+        y, self.cache = kernels.max_pool(x, *self.settings)
+        return y
+
+    def winners(self, x: Array) -> Array:
+        """The winning taps, which are constant near `x`."""
+        return kernels.max_pool(raw(x), *self.settings)[1] if self.cache is None else self.cache
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return kernels.unpick(gy, self.winners(x), x.shape[2:], *self.settings)
+
+    def jvp(self, tangents: Sequence[Array], y: Array, x: Array) -> Array:
+        return kernels.pick(tangents[0], self.winners(x), *self.settings)
+
+
+def pooling(x: Any, kernel_size: Any, stride: Any = 1, pad: Any = 0) -> Variable:
+    """The maximum of each window of x (N, C, H, W), as (N, C, OH, OW). Padding never wins.
+
+    The default stride is 1: to halve an image, write `pooling(x, 2, 2)`.
+
+    >>> pooling(np.arange(8).reshape(1, 1, 2, 4), 2, 2)
+    variable([[[[5 7]]]])
+    """
+    return Pooling(kernel_size, stride, pad)(x)
+
+
+def pooling_simple(x: Any, kernel_size: Any, stride: Any = 1, pad: Any = 0) -> Variable:
+    """`pooling`, composed from `im2col` and indexing."""
+    x, f = as_input(x), Pooling(kernel_size, stride, pad)
+    counts, xp = f.check(x), cuda.get_array_module(x)
+    inside = im2col_array(xp.ones((1, 1, *x.shape[2:]), bool), *f.settings)
+    planes = x.reshape(math.prod(x.shape[:2]), 1, *x.shape[2:])
+    col = im2col(planes, *f.settings).reshape(len(planes), *inside.shape)
+    col = np.where(inside, col, kernels.lowest(x.dtype)).reshape(-1, inside.shape[1])
+    return col[xp.arange(len(col)), raw(col).argmax(axis=1)].reshape(*x.shape[:2], *counts)
+
+
+class Pick(LinearMap):
+    """Max pooling with its winners held fixed. Its derivative is Unpick."""
+
+    def __init__(self, winners: Array, *settings: Pair) -> None:
+        self.winners, self.settings = winners, settings
+
+    def forward(self, x: Array) -> Array:
+        return kernels.pick(x, self.winners, *self.settings)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return kernels.unpick(gy, self.winners, x.shape[2:], *self.settings)
+
+
+class Unpick(LinearMap):
+    """Adds each value at the winner of its window. Its derivative is Pick."""
+
+    def __init__(self, winners: Array, size: Pair, *settings: Pair) -> None:
+        self.winners, self.size, self.settings = winners, size, settings
+
+    def forward(self, x: Array) -> Array:
+        return kernels.unpick(x, self.winners, self.size, *self.settings)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return kernels.pick(gy, self.winners, *self.settings)
+
+
+class AveragePooling(_Pool, LinearMap):
+    """The mean of each window. Its derivative is AverageUnpooling."""
+
+    def forward(self, x: Array) -> Array:
+        self.check(x)
+        return kernels.average_pool(x, *self.settings)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return kernels.average_unpool(gy, x.shape[2:], *self.settings)
+
+
+@implements(kernels.average_pool)
+def average_pooling(x: Any, kernel_size: Any, stride: Any = 1, pad: Any = 0) -> Variable:
+    """The mean of each window of x (N, C, H, W), as (N, C, OH, OW). Padding counts as zeros."""
+    return AveragePooling(kernel_size, stride, pad)(x)
+
+
+class AverageUnpooling(LinearMap):
+    """Shares each value out over its window. Its derivative is AveragePooling."""
+
+    def __init__(self, size: Pair, *settings: Pair) -> None:
+        self.size, self.settings = size, settings
+
+    def forward(self, x: Array) -> Array:
+        return kernels.average_unpool(x, self.size, *self.settings)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return kernels.average_pool(gy, *self.settings)
+
+
+implements(kernels.pick)(lambda x, *rest: Pick(*rest)(x))
+implements(kernels.unpick)(lambda y, *rest: Unpick(*rest)(y))
+implements(kernels.average_unpool)(lambda y, *rest: AverageUnpooling(*rest)(y))

@@ -1,0 +1,101 @@
+"""Convolution and its two transposes, as matrix products with the patches of a few samples.
+
+The three are the partial derivatives of one trilinear form in the images (N, C, H, W), the
+filters (O, C / groups, KH, KW) and the feature maps (N, O, OH, OW). So each one's gradients are
+the other two, to any order. Callers have checked the shapes.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dezero import cuda
+from dezero.cuda import Array
+from dezero.kernels.dispatch import primitive
+from dezero.kernels.dtypes import accumulator
+from dezero.kernels.windows import Pair, count_windows, fold, unfold
+
+_PATCH_ELEMENTS = {"numpy": 1 << 20, "cupy": 1 << 26}  # held at once, unless one sample has more
+_PRODUCTS_PER_ELEMENT = 64  # a matrix product does this many in the time that NumPy takes for one
+
+
+def result_type(*arrays: Array | None) -> np.dtype[Any]:
+    """NumPy's promotion, except that sums of integers get 64 bits."""
+    dtype = np.result_type(*[x.dtype for x in arrays if x is not None])
+    return np.result_type(dtype, np.int64) if dtype.kind in "biu" else dtype
+
+
+def _batches(maps: Array, patch: int) -> list[slice]:
+    """Runs of samples whose patches, of `patch` elements per position, are few enough."""
+    limit = _PATCH_ELEMENTS["cupy" if cuda.is_cupy(maps) else "numpy"]
+    step = max(1, limit // max(1, patch * math.prod(maps.shape[2:])))
+    return [slice(start, start + step) for start in range(0, len(maps), step)]
+
+
+def _matrices(x: Array, row_axes: int, groups: int, dtype: Any) -> Array:
+    """One matrix per group, with the first `row_axes` axes of `x` as rows."""
+    shape = groups, math.prod(x.shape[:row_axes]) // groups, math.prod(x.shape[row_axes:])
+    return x.reshape(shape).astype(accumulator(dtype), copy=False)
+
+
+def _conv_work(x: Array, W: Array, b: Array | None, stride: Pair, *_: Any) -> int:
+    return _deconv_work(x, W) // math.prod(stride)
+
+
+def _deconv_work(x: Array, W: Array, *_: Any) -> int:
+    return int(len(x) * math.prod(x.shape[2:]) * W.size // _PRODUCTS_PER_ELEMENT)
+
+
+def _weight_work(gy: Array, x: Array, kernel: Pair, *settings: Any) -> int:
+    return int(gy.size * x.shape[1] // settings[-1] * math.prod(kernel) // _PRODUCTS_PER_ELEMENT)
+
+
+@primitive(_conv_work)
+def conv2d(
+    x: Array, W: Array, b: Array | None, stride: Pair, pad: Pair, dilation: Pair, groups: int
+) -> Array:
+    """Feature maps from the images `x`, plus b (O,)."""
+    kernel, dtype = W.shape[2:], result_type(x, W, b)
+    counts = count_windows(x.shape[2:], kernel, stride, pad, dilation)
+    y = cuda.get_array_module(x).empty((len(x), len(W), *counts), dtype)
+    filters = _matrices(W, 1, groups, dtype)
+    for batch in _batches(y, x.shape[1] * math.prod(kernel)):
+        patches = _matrices(unfold(x[batch], kernel, stride, pad, dilation), 3, groups, dtype)
+        out = y[batch].swapaxes(0, 1)
+        out[...] = (filters @ patches).reshape(out.shape)
+    if b is not None:
+        y += b[:, None, None]
+    return y
+
+
+@primitive(_deconv_work)
+def deconv2d(
+    x: Array, W: Array, b: Array | None, size: Pair, stride: Pair, pad: Pair, dilation: Pair,
+    groups: int,
+) -> Array:  # fmt: skip
+    """Images of `size` (H, W) from the feature maps `x`, plus b (C,)."""
+    window, dtype = (W.shape[1] * groups, *W.shape[2:]), result_type(x, W, b)
+    y = cuda.get_array_module(x).empty((len(x), window[0], *size), dtype)
+    filters = _matrices(W, 1, groups, dtype).swapaxes(1, 2)
+    for batch in _batches(x, math.prod(window)):
+        maps = x[batch].swapaxes(0, 1)
+        patches = (filters @ _matrices(maps, 1, groups, dtype)).reshape(window + maps.shape[1:])
+        y[batch] = fold(patches, size, stride, pad, dilation)
+    if b is not None:
+        y += b[:, None, None]
+    return y
+
+
+@primitive(_weight_work)
+def conv2d_backward_weight(
+    gy: Array, x: Array, kernel: Pair, stride: Pair, pad: Pair, dilation: Pair, groups: int
+) -> Array:
+    """Filters of size `kernel` from the feature maps `gy` and the images `x`."""
+    shape, dtype = (gy.shape[1], x.shape[1] // groups, *kernel), result_type(gy, x)
+    gW = cuda.get_array_module(x).zeros(shape, accumulator(dtype))
+    for batch in _batches(gy, x.shape[1] * math.prod(kernel)):
+        patches = _matrices(unfold(x[batch], kernel, stride, pad, dilation), 3, groups, dtype)
+        maps = _matrices(gy[batch].swapaxes(0, 1), 1, groups, dtype)
+        gW += (maps @ patches.swapaxes(1, 2)).reshape(shape)
+    return gW.astype(dtype, copy=False)

@@ -1,0 +1,101 @@
+"""Convolution layers. Without `in_channels`, `W` is created at the first call."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import dezero.functions as F
+from dezero.core.variable import Parameter, Variable
+from dezero.kernels.windows import checked_pair
+from dezero.layers.initializers import check_size, scaled_normal
+from dezero.layers.layer import Layer
+
+
+class _Convolution(Layer):
+    """Holds the filters `W`, the bias `b` and the settings of one convolution."""
+
+    _axes: tuple[str, ...] = ("H", "W")
+    _transposed = False
+
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        dtype: Any = np.float32,
+        in_channels: int | None = None,
+        dilation: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        name = type(self).__name__
+        check_size(name, out_channels=out_channels, in_channels=in_channels, groups=groups)
+        settings = {"kernel_size": kernel_size, "stride": stride, "pad": pad, "dilation": dilation}
+        for setting, value in settings.items():
+            checked_pair(name, setting, value, least=0 if setting == "pad" else 1)
+            if len(self._axes) == 1 and np.ndim(value):
+                raise ValueError(f"{name}: {setting} must be one integer, not {value!r}")
+        self.in_channels, self.out_channels, self.dtype = in_channels, out_channels, dtype
+        self.kernel_size, self.stride, self.pad = kernel_size, stride, pad
+        self.dilation, self.groups = dilation, groups
+        self._per_group(out_channels)
+        self.W = Parameter(None, name="W")
+        self.b = None if nobias else Parameter(np.zeros(out_channels, dtype), name="b")
+        if in_channels is not None:
+            self._initialize(in_channels)
+
+    def _per_group(self, channels: int) -> int:
+        if channels % self.groups:
+            name = type(self).__name__
+            raise ValueError(f"{name}: {channels} channels do not divide into {self.groups} groups")
+        return channels // self.groups
+
+    def _initialize(self, in_channels: int, like: Any = None) -> None:
+        kernel = np.broadcast_to(self.kernel_size, len(self._axes)).tolist()
+        fan_in = self._per_group(in_channels) * math.prod(kernel)
+        sides = self.out_channels, in_channels
+        first, second = sides[::-1] if self._transposed else sides
+        self.in_channels = in_channels
+        shape = first, self._per_group(second), *kernel
+        self.W.data = scaled_normal(shape, fan_in, self.dtype, like)
+
+    def _apply(self, function: Any, x: Any) -> Variable:
+        if self.W._data is None:
+            if np.ndim(x) != 2 + len(self._axes):
+                name, expected = type(self).__name__, f"(N, C, {', '.join(self._axes)})"
+                raise ValueError(f"{name}: the input must have shape {expected}, not {np.shape(x)}")
+            self._initialize(np.shape(x)[1], like=x)
+        return function(
+            x, self.W, self.b, self.stride, self.pad, dilation=self.dilation, groups=self.groups
+        )
+
+
+class Conv2d(_Convolution):
+    """`F.conv2d` of x (N, in_channels, H, W), with W (out, in / groups, KH, KW).
+
+    >>> Conv2d(8, kernel_size=3, stride=2, pad=1)(np.zeros((5, 3, 32, 32), np.float32)).shape
+    (5, 8, 16, 16)
+    """
+
+    def forward(self, x: Any) -> Variable:
+        return self._apply(F.conv2d, x)
+
+
+class Deconv2d(_Convolution):
+    """`F.deconv2d` of x (N, in_channels, H, W), with W (in, out / groups, KH, KW)."""
+
+    _transposed = True
+
+    def forward(self, x: Any) -> Variable:
+        return self._apply(F.deconv2d, x)
+
+
+class Conv1d(_Convolution):
+    """`F.conv1d` of x (N, in_channels, L), with W (out, in / groups, K)."""
+
+    _axes = ("L",)
+
+    def forward(self, x: Any) -> Variable:
+        return self._apply(F.conv1d, x)
