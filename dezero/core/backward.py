@@ -7,9 +7,11 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from dezero.core.config import current, using_state
 from dezero.core.versions import clock
+from dezero.cuda import is_cupy
 from dezero.kernels.reduction import sum_to
 
 if TYPE_CHECKING:
@@ -27,7 +29,8 @@ def backpropagate(
 ) -> dict[Variable, Any]:
     """Carry the gradients `seeds` back through the graph. No `.grad` is read or written.
 
-    Gradients are raw arrays that share memory with nothing or, with `create_graph`, Variables.
+    Gradients are raw arrays or, with `create_graph`, Variables. They share memory with nothing,
+    except for the Variables that `targets` get.
 
     Args:
         seeds: The gradient of each Variable to start from.
@@ -82,8 +85,8 @@ class _Walk:
             elif y in self.grads:  # else it went with another output of the same Function
                 self.step(f, y)
         for x, gx in self.grads.items():
-            shared = not (self.create_graph or x in self.owned or isinstance(gx, np.generic))
-            self.results[x] = gx.copy() if shared else gx
+            as_is = x in self.owned or isinstance(gx, np.generic)
+            self.results[x] = gx if as_is or (self.create_graph and self.targets) else gx.copy()
         return self.results
 
     def ordinary_step(self, f: Any, y: Variable) -> None:
@@ -98,8 +101,7 @@ class _Walk:
             needs.append(x.requires_grad if relevant is None else x in relevant)
         for i, gx in enumerate(f.vjp(needs, gy, y._data, *xs)):
             if gx is not None and needs[i]:
-                # A built-in returns gy, a view, or a new array that it keeps no hold of.
-                fresh = type(gx) is np.ndarray and gx.base is None and gx is not gy
+                fresh = gx is not gy and (gx.base is None if type(gx) is ndarray else _is_new(gx))
                 self.add(inputs[i], xs[i], gx, fresh)
 
     def step(self, f: Any, y: Variable) -> None:
@@ -123,7 +125,7 @@ class _Walk:
 
         for observer in self.observers:
             observer.enter(f)
-        if f.sparse and needs[0] and inputs[0] in self.owned:
+        if f.sparse and needs[0] and inputs[0] in self.owned and not self.create_graph:
             needs[0] = not f.accumulate(self.grads[inputs[0]], gys[0])
         if masked and f.elementwise:
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -136,8 +138,8 @@ class _Walk:
 
         for x, x_then, need, gx in zip(inputs, seen, needs, gxs, strict=False):
             if need and gx is not None:
-                fresh = f.builtin and type(gx) is np.ndarray and gx.base is None
-                self.add(x, x_then._data, gx, fresh and len(gys) == 1 and gx is not gys[0])
+                fresh = f.builtin and len(gys) == 1 and gx is not gys[0] and _is_new(gx)
+                self.add(x, x_then._data, gx, fresh)
         if masked or f.selects:
             self.masked.update(inputs)
         if not self.retain_graph:
@@ -148,7 +150,7 @@ class _Walk:
         gy = self.grads.pop(y)
         self.owned.discard(y)
         if self.retain_grad:
-            self.results[y] = gy if self.create_graph else gy.copy()
+            self.results[y] = gy.copy()
         elif y._grad is not None:
             self.results[y] = None
         return gy
@@ -157,7 +159,7 @@ class _Walk:
         """Add `gx` to the gradient of `x`, in the shape and floating dtype of its `value`."""
         if gx.shape != value.shape:
             gx = sum_to(gx, value.shape)
-            fresh = type(gx) is np.ndarray
+            fresh = type(gx) is ndarray or self.create_graph or is_cupy(gx)
         if gx.dtype is not value.dtype and gx.dtype != value.dtype and value.dtype.kind == "f":
             gx = gx.astype(value.dtype)
         total = self.grads.get(x)
@@ -165,16 +167,22 @@ class _Walk:
             if x.creator is not None and x not in self.targets:
                 self.pushed += 1
                 heappush(self.heap, (-x.generation, self.pushed, x))
-        elif x in self.owned and type(gx) is np.ndarray and gx.dtype == total.dtype:
+        elif x in self.owned and (type(gx) is ndarray or is_cupy(gx)) and gx.dtype == total.dtype:
             total += gx
             return
         else:
             gx = total + gx
-            fresh = type(gx) is np.ndarray
+            fresh = type(gx) is ndarray or self.create_graph or is_cupy(gx)
             self.owned.discard(x)
         self.grads[x] = gx
         if fresh:
             self.owned.add(x)
+
+
+def _is_new(gx: Any) -> bool:
+    """A built-in returns gy, a view, or a new array that it keeps no hold of. Is it no view?"""
+    array = getattr(gx, "_data", gx)
+    return (type(array) is ndarray or is_cupy(array)) and array.base is None
 
 
 def _keep_zeros(gx: Any, gy: Any) -> Any:

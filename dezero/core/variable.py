@@ -157,7 +157,7 @@ class Variable(ArrayLike):
         if create_graph:
             with using_state(enable_backprop=True, record=True):
                 for x, gx in grads.items():
-                    x._store(None if gx is None else gx.copy())
+                    x._store(gx)
                     if gx is not None:
                         x.grad.requires_grad = True  # even if constant, it is there to be used
         else:

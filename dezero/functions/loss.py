@@ -53,7 +53,9 @@ class MeanSquaredError(Operation):
 
     def forward(self, x0: Array, x1: Array) -> Array:
         diff = as_float(x0) - x1
-        return per_sample(widened(diff) ** 2).astype(diff.dtype, copy=False)
+        if diff.dtype.char == "e":
+            return per_sample(widened(diff) ** 2).astype(diff.dtype)
+        return (diff * diff).sum() / samples(diff)
 
     def vjp(self, needs: Sequence[bool], gy: Array, y: Array, x0: Array, x1: Array) -> Any:
         diff = as_float(x0) - x1

@@ -7,7 +7,6 @@ from dezero.core.operation import Operation
 from dezero.core.variable import Variable
 from dezero.cuda import Array
 from dezero.kernels import recurrent
-from dezero.kernels.linear import linear, linear_backward_weight
 
 __all__ = ["lstm_cell"]
 
@@ -21,16 +20,13 @@ class Gates(Operation):
     def vjp(
         self, needs: Sequence[bool], gy: Array, y: Array, x: Array, h: Array, *params: Array
     ) -> list[Array]:
-        gxs: list[Array] = [None, None]
-        for k in range(0, len(params), 3):
-            g = gy[k // 3]
-            for i, W in enumerate((params[k], params[k + 2])):
-                if needs[i]:
-                    term = linear(g, W.T, None)
-                    gxs[i] = term if gxs[i] is None else gxs[i] + term
-            gWx = linear_backward_weight(g, x) if needs[2 + k] else None
-            gWh = linear_backward_weight(g, h) if needs[4 + k] else None
-            gxs += gWx, g, gWh
+        gxs: list[Array] = [None] * len(needs)
+        if needs[0]:
+            gxs[0] = recurrent.gates_backward_input(gy, *params[0::3])
+        if needs[1]:
+            gxs[1] = recurrent.gates_backward_input(gy, *params[2::3])
+        if any(needs[2:]):
+            gxs[2::3], gxs[3::3], gxs[4::3] = recurrent.gates_backward_params(gy, x, h)
         return gxs
 
 

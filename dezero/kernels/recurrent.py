@@ -5,6 +5,7 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels.activation import sigmoid
 from dezero.kernels.dispatch import kernel
+from dezero.kernels.linear import linear_backward_input, linear_backward_weight
 
 
 @kernel
@@ -12,6 +13,21 @@ def gates(x: Array, h: Array, *params: Array) -> Array:
     """x (N, I) @ Wx + b + h (N, H) @ Wh for each triple `Wx, b, Wh` in `params`, stacked."""
     triples = zip(params[0::3], params[1::3], params[2::3], strict=True)
     return np.stack([x @ Wx + b + h @ Wh for Wx, b, Wh in triples])
+
+
+@kernel
+def gates_backward_input(gz: Array, *weights: Array) -> Array:
+    """The gradient of x or of h, from that of the gates and its weights into each."""
+    terms = [linear_backward_input(gz[k], W) for k, W in enumerate(weights)]
+    return sum(terms[1:], terms[0])
+
+
+@kernel
+def gates_backward_params(gz: Array, x: Array, h: Array) -> tuple[list[Array], ...]:
+    """The gradients of each gate's Wx, of each b and of each Wh."""
+    each = [gz[k] for k in range(len(gz))]
+    gWx, gWh = ([linear_backward_weight(g, source) for g in each] for source in (x, h))
+    return gWx, [g.sum(axis=0) for g in each], gWh
 
 
 @kernel
