@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 from weakref import ref
 
+from dezero import cuda
 from dezero.core.config import layer_scope
 from dezero.core.variable import Parameter, Variable
+from dezero.cuda import Array
+from dezero.layers import weights
+from dezero.utils.storage import MAX_BYTES, ArrayFile, File, Layout, save_arrays
 
 
 class _LastCall:
@@ -54,20 +58,24 @@ class Layer:
         self.__dict__["_last_call"] = call
         return outputs
 
-    def members(self) -> Iterator[tuple[str, Parameter | Layer]]:
+    def named_members(self) -> Iterator[tuple[str, Parameter | Layer]]:
         """The Parameters and layers held directly, with their names, in definition order."""
         attributes = {id(value): name for name, value in reversed(vars(self).items())}
         for name, value in vars(self).items():
             for path, member in _search(name, value, set()):
-                # The book's models list layers that are attributes too: that name is the key.
-                yield (path if member is value else attributes.get(id(member), path)), member
+                own = path if member is value else attributes.get(id(member))
+                yield self._member_name(path, own), member
+
+    def _member_name(self, path: str, attribute: str | None) -> str:
+        """The book's models list layers that are attributes too: that name is the key."""
+        return attribute or path
 
     def named_params(self) -> Iterator[tuple[str, Parameter]]:
         """Each Parameter once, in definition order, with a path such as `l0/W`."""
         return self._named_params("", {id(self)})
 
     def _named_params(self, prefix: str, seen: set[int]) -> Iterator[tuple[str, Parameter]]:
-        for name, member in self.members():
+        for name, member in self.named_members():
             if id(member) not in seen:
                 seen.add(id(member))
                 if isinstance(member, Parameter):
@@ -86,6 +94,24 @@ class Layer:
         for param in self.params():
             param.cleargrad()
 
+    def freeze(self) -> Self:
+        """Compute no gradient for any Parameter, so that optimizers leave them all alone.
+
+        Batch norm still updates its running statistics, unless it runs in `test_mode()`.
+        """
+        for param in self.params():
+            if param.requires_grad:
+                vars(param).update(requires_grad=False, _frozen=True)
+                param.cleargrad()
+        return self
+
+    def unfreeze(self) -> Self:
+        """Undo `freeze`. Constants, such as running statistics, stay constant."""
+        for param in self.params():
+            if vars(param).pop("_frozen", False):
+                param.requires_grad = True
+        return self
+
     def to_cpu(self) -> None:
         """Move every Parameter to NumPy."""
         for param in self.params():
@@ -96,9 +122,104 @@ class Layer:
         for param in self.params():
             param.to_gpu()
 
+    def lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
+        """The shape that the first call will give the Parameter `name`, as far as it is known.
+
+        A lazy layer overrides this, with None for an open length, so that loading can check it.
+        """
+        return None
+
+    def state_dict(self) -> dict[str, Array | None]:
+        """Each Parameter's own array under each of its names; None where it has no data yet."""
+        return {name: slot.param._data for name, slot in _slots(self).items()}
+
+    def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> list[str]:
+        """Copy arrays, named as `state_dict` names them, with the checks of `load_weights`."""
+        values = {name: cuda.as_numpy(x) for name, x in arrays.items() if x is not None}
+        layouts = dict.fromkeys(arrays) | {k: Layout(x.shape, x.dtype) for k, x in values.items()}
+        title = f"the arrays do not fit this {type(self).__name__}"
+        return weights.load(_slots(self), layouts, lambda k: values[k].copy(), strict, title)
+
+    def save_weights(self, path: File) -> None:
+        """Write every Parameter to a `.npz` or `.safetensors` file; other names get `.npz` added.
+
+        If the save fails or is killed, a file that was there before stays whole.
+        """
+        save_arrays(weights.with_suffix(path), self.state_dict(), compress=True)
+
+    def load_weights(
+        self, path: File, strict: bool = True, max_bytes: int = MAX_BYTES
+    ) -> list[str]:
+        """Read what `save_weights` wrote. Each Parameter keeps its dtype and its device.
+
+        Args:
+            path: The file.
+            strict: Raise a ValueError that lists every name or shape that does not match, and
+                change nothing. False loads those that do match.
+            max_bytes: Refuse a file whose arrays are larger than this in all (4 GiB).
+
+        Returns:
+            The names that did not match.
+        """
+        with ArrayFile(weights.with_suffix(path, must_exist=True), max_bytes) as file:
+            title = f"{path} does not fit this {type(self).__name__}"
+            return weights.load(_slots(self), file.layouts, file.read, strict, title)
+
+    def __repr__(self) -> str:
+        return "\n".join(_outline(self, "", {id(self): "the whole"}))
+
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the references to the last call behind."""
         return {name: v for name, v in vars(self).items() if name != "_last_call"}
+
+
+def _slot(layer: Layer, name: str, param: Parameter) -> weights.Slot:
+    if param._data is None:
+        return weights.Slot(param, layer.lazy_shape(name), getattr(layer, "dtype", None))
+    return weights.Slot(param, param.shape, param.dtype)
+
+
+def _slots(layer: Layer, outer: tuple[int, ...] = ()) -> dict[str, weights.Slot]:
+    """Each Parameter under every path to it that runs through no layer twice."""
+    slots: dict[str, weights.Slot] = {}
+    outer = (*outer, id(layer))
+    for name, member in layer.named_members():
+        if isinstance(member, Parameter):
+            found = {name: _slot(layer, name, member)}
+        else:
+            inner = {} if id(member) in outer else _slots(member, outer)
+            found = {f"{name}/{path}": slot for path, slot in inner.items()}
+        for path, slot in found.items():
+            if slots.setdefault(path, slot).param is not slot.param:
+                raise ValueError(f"{type(layer).__name__} has two Parameters named {path}")
+    return slots
+
+
+def _outline(layer: Layer, prefix: str, shown: dict[int, str]) -> Iterator[str]:
+    """A line for `layer`, then indented ones for the layers in it."""
+    members = dict(layer.named_members())
+    shapes = [
+        f"{name}={weights.format_shape(_slot(layer, name, x).shape)}"
+        for name, x in members.items()
+        if isinstance(x, Parameter)
+    ]
+    yield type(layer).__name__ + (f"({', '.join(shapes)})" if shapes else "") + _counts(layer)
+    for name, member in members.items():
+        if id(member) in shown:
+            yield f"  {name}: same as {shown[id(member)]}"
+        elif isinstance(member, Layer):
+            shown[id(member)] = prefix + name
+            first, *rest = _outline(member, f"{prefix}{name}/", shown)
+            yield from (f"  {line}" for line in (f"{name}: {first}", *rest))
+
+
+def _counts(layer: Layer) -> str:
+    params = list(layer.params())
+    sized = [param for param in params if param._data is not None]
+    text = f", {sum(param.size for param in sized):,} parameters" if params else ""
+    if fixed := sum(param.size for param in sized if not param.requires_grad):
+        text += f" ({fixed:,} not trained)"
+    return text + (" so far" if len(sized) < len(params) else "")
 
 
 class _Call(tuple[Any, ...]):

@@ -34,6 +34,9 @@ class Linear(Layer):
         self.in_size = in_size
         self.W.data = scaled_normal((in_size, self.out_size), in_size, self.dtype, like)
 
+    def lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
+        return (self.in_size, self.out_size) if name == "W" else None
+
     def forward(self, x: Any) -> Variable:
         if self.W._data is None:
             if not np.ndim(x):

@@ -25,7 +25,7 @@ def _rebuild(layer: Layer, leaves: Sequence[Any]) -> Layer:
         if id(original := pending.pop()) not in new:
             new[id(original)] = object.__new__(type(original))
             originals.append(original)
-            pending.extend(x for _, x in original.members() if isinstance(x, Layer))
+            pending.extend(x for _, x in original.named_members() if isinstance(x, Layer))
     for original in originals:
         attributes = {k: _substitute(v, new) for k, v in original.__getstate__().items()}
         vars(new[id(original)]).update(attributes)

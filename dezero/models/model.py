@@ -1,13 +1,13 @@
 """Model, and the models that are a chain of layers."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
 
 import dezero.functions as F
 from dezero.core.config import using_config
-from dezero.core.variable import Parameter, Variable
+from dezero.core.variable import Variable
 from dezero.layers import Layer, Linear
 from dezero.utils.plot import Picture, plot_dot_graph
 
@@ -53,9 +53,9 @@ class _Chain(Model):
         else:
             super().__delattr__(name)
 
-    def members(self) -> Iterator[tuple[str, Parameter | Layer]]:
-        for name, member in super().members():
-            yield ("l" + name[7:] if name.startswith("layers/") else name), member
+    def _member_name(self, path: str, attribute: str | None) -> str:
+        listed = path.removeprefix("layers/")
+        return "l" + listed if listed != path else attribute or path
 
 
 class Sequential(_Chain):
