@@ -2,3 +2,5 @@
 
 from dezero.autodiff.boundary import stop_gradient
 from dezero.autodiff.reverse import grad, value_and_grad, vjp
+from dezero.autodiff.dual import Dual
+from dezero.autodiff.forward import jvp

@@ -94,6 +94,8 @@ def as_value(x: Any, what: str) -> Variable:
     """A leaf as a Variable; a TypeError about `what` if it is not numeric."""
     if isinstance(x, Variable):
         return x
+    if isinstance(x, ArrayLike):
+        raise TypeError(f"{what} holds a Dual. To nest forward mode, use dezero.jvp")
     if not is_numeric(x):
         raise TypeError(
             f"{what} holds a {type(x).__name__}, which is not a number, an array or a known "

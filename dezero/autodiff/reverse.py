@@ -73,6 +73,35 @@ def gradients(
     return backpropagate(seeds, create_graph, targets=targets, since=since)
 
 
+def transposed(
+    linear: Callable[[list[Any]], Sequence[Any]], likes: Sequence[Any]
+) -> Callable[[Sequence[Any], bool], list[Any]]:
+    """The transpose of a linear map: a pushforward from a pullback, or the other way round.
+
+    `linear` takes a Variable like each floating Variable of `likes`, and None for the rest. The
+    transpose takes a value or None for each of its results, and `create_graph`.
+    """
+    floating = [isinstance(x, Variable) and x.dtype.kind == "f" for x in likes]
+    probes = [
+        Variable(np.zeros_like(x._data)) if use else None
+        for x, use in zip(likes, floating, strict=True)
+    ]
+    targets, since = [u for u in probes if u is not None], clock.tick()
+    # Only the graph is wanted. Its values may well be 0 * inf.
+    with using_state(enable_backprop=True, record=True), np.errstate(invalid="ignore"):
+        images = linear(probes)
+
+    def transpose(values: Sequence[Any], create_graph: bool) -> list[Any]:
+        seeds = [
+            None if v is None or image is None else np.broadcast_to(v, image.shape)
+            for image, v in zip(images, values, strict=False)
+        ]
+        found = gradients(images[: len(seeds)], seeds, targets, since, create_graph)
+        return [None if u is None else found.get(u) for u in probes]
+
+    return transpose
+
+
 def value_and_grad(
     fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
