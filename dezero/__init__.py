@@ -14,7 +14,7 @@ from dezero import (
     optimizers,
     utils,
 )
-from dezero.autodiff import grad, stop_gradient, value_and_grad, vjp
+from dezero.autodiff import Dual, grad, jvp, stop_gradient, value_and_grad, vjp
 from dezero.core import (
     Config,
     Function,

@@ -20,8 +20,10 @@ def assert_all_close(xs, ys):
         assert_allclose(x, y, rtol=1e-8, atol=1e-10)
 
 
-def gradient(case):
-    return grad(case.scalar, tuple(range(len(case.primals))))
+def scalar(case):
+    """Like `case.scalar`, but with the cotangents worked out before any transform begins."""
+    cotangents = case.cotangents()
+    return lambda *xs: inner(map(np.sin, case.run(*xs)), cotangents)
 
 
 @every_case
@@ -38,7 +40,7 @@ def test_jvp_is_the_adjoint_of_vjp_and_duals_agree(case):
 
 @every_case
 def test_forward_and_reverse_mode_commute(case):
-    tangents, argnums = case.tangents(), tuple(range(len(case.primals)))
-    _, forward_of_reverse = jvp(gradient(case), case.primals, tangents)
-    reverse_of_forward = grad(lambda *xs: jvp(case.scalar, xs, tangents)[1], argnums)
+    f, tangents, argnums = scalar(case), case.tangents(), tuple(range(len(case.primals)))
+    _, forward_of_reverse = jvp(grad(f, argnums), case.primals, tangents)
+    reverse_of_forward = grad(lambda *xs: jvp(f, xs, tangents)[1], argnums)
     assert_all_close(forward_of_reverse, reverse_of_forward(*case.primals))
