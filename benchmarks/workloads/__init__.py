@@ -69,4 +69,14 @@ WORKLOADS = {
             "nearby": {"sizes": (1, 40, 40, 40, 1), "points": 200},
         },
     ),
+    "gpt": Workload(
+        "gpt",
+        "adam",
+        1e-4,
+        {
+            "listed": {"layers": 2, "width": 128, "heads": 4, "ids": (16, 64), "vocabulary": 65},
+            "nearby": {"layers": 3, "width": 120, "heads": 5, "ids": (10, 90), "vocabulary": 100},
+            "large": {"layers": 6, "width": 768, "heads": 12, "ids": (16, 512), "vocabulary": 8192},
+        },
+    ),
 }

@@ -22,3 +22,8 @@ def widened(x: Array) -> Array:
     if x.dtype.char in "fd":
         return x
     return x.astype(np.float32) if x.dtype.char == "e" else as_float(x)
+
+
+def narrowed(y: Array, x: Array) -> Array:
+    """A result that was computed from `widened(x)`, back in float16 if `x` is."""
+    return y.astype(np.float16) if x.dtype.char == "e" else y

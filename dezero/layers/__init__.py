@@ -2,6 +2,7 @@
 
 from dezero.core import Parameter
 from dezero.layers import trees
+from dezero.layers.attention import KeyValueCache, MultiHeadAttention, TransformerBlock
 from dezero.layers.convolution import Conv1d, Conv2d, Deconv2d
 from dezero.layers.dropout import Dropout
 from dezero.layers.embedding import EmbedID
