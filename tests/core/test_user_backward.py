@@ -1,0 +1,88 @@
+"""Functions that users write: right at every order, or an error that names them."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import dezero.functions as F
+from dezero import Function, Variable
+
+
+def make(backward, name="Cube"):
+    def forward(self, x):
+        self.x, self.square = x, x * x
+        return x**3
+
+    return type(name, (Function,), {"forward": forward, "backward": backward})
+
+
+def two_derivatives(f):
+    x = Variable(np.array([2.0]))
+    f(x).backward(create_graph=True)
+    first = x.grad
+    assert first.data.tolist() == [12]
+    x.cleargrad()
+    first.backward()
+    return x.grad.data.tolist()
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda self, gy: 3 * self.inputs[0] ** 2 * gy,
+        lambda self, gy: 3 * self.inputs[0].data ** 2 * gy,
+        lambda self, gy: 3 * np.power(self.inputs[0].data, 2) * gy.data,
+        lambda self, gy: 3 * self.x**2 * gy,
+        lambda self, gy: 3 * self.outputs[0]() / self.inputs[0] * gy,
+    ],
+)
+def test_second_derivatives_follow_values_back_into_the_graph(backward):
+    assert two_derivatives(make(backward)()) == [12]
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda self, gy: 3 * self.square * gy,
+        lambda self, gy: 3 * np.asarray(self.inputs[0].data) ** 2 * gy,
+        lambda self, gy: 3 * self.inputs[0].data.item() ** 2 * gy,
+    ],
+)
+def test_what_cannot_be_followed_raises_by_name(backward):
+    with pytest.raises(RuntimeError, match="Cube cannot be differentiated"):
+        two_derivatives(make(backward)())
+
+
+@pytest.mark.parametrize(
+    ("backward", "error", "message"),
+    [
+        (lambda self, gy: (gy, gy), ValueError, "Cube.backward returned 2 gradients for 1"),
+        (lambda self, gy: np.ones(5), ValueError, r"Cube.backward returned shape \(5,\)"),
+        (lambda self, gy: "gy", TypeError, "Cube.backward returned str"),
+        (Function.backward, NotImplementedError, "Cube defines no backward"),
+    ],
+)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_wrong_result_is_named(backward, error, message, create_graph):
+    with pytest.raises(error, match=message):
+        make(backward)()(Variable(np.ones(2))).backward(create_graph=create_graph)
+
+
+def test_a_backward_may_change_its_gradient_in_place():
+    def backward(self, gy):
+        gy.data *= 3 * self.square
+        return gy
+
+    x = Variable(np.array([2.0]))
+    (make(backward)()(x) + x).backward()
+    assert x.grad.data.tolist() == [13]
+
+
+def test_a_subclass_may_replace_a_built_in_derivative():
+    class StraightThrough(F.ReLU):
+        def backward(self, gy):
+            return gy
+
+    x = Variable(np.array([-1.0, 1.0]))
+    StraightThrough()(x).backward()
+    assert_allclose(x.grad.data, [1, 1])
