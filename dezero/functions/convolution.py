@@ -13,7 +13,6 @@ from dezero.cuda import Array
 from dezero.functions.patches import check_images, im2col
 from dezero.functions.products import linear
 from dezero.kernels import convolution as kernels
-from dezero.kernels.reduction import sum_to
 from dezero.kernels.windows import (
     Pair,
     checked_pair,
@@ -66,7 +65,7 @@ class _Filter(Operation):
             raise ValueError(f"the bias must have shape ({gives},), not {b.shape}")
 
     def gx2(self, gy: Array, y: Array, x: Array, W: Array, b: Array) -> Array:
-        return sum_to(gy, (len(b), 1, 1)).reshape(b.shape)
+        return kernels.sum_channels(gy)
 
     def jvp(self, tangents: Sequence[Array], y: Array, x: Array, W: Array, *b: Array) -> Array:
         tx, tW, *tb = tangents

@@ -12,8 +12,9 @@ import numpy as np
 
 from dezero import cuda
 from dezero.cuda import Array
-from dezero.kernels.dispatch import primitive
+from dezero.kernels.dispatch import primitive, tuned_kernel
 from dezero.kernels.dtypes import accumulator
+from dezero.kernels.reduction import total
 from dezero.kernels.windows import Pair, count_windows, fold, unfold
 
 _PATCH_ELEMENTS = {"numpy": 1 << 20, "cupy": 1 << 26}  # held at once, unless one sample has more
@@ -99,3 +100,9 @@ def conv2d_backward_weight(
         maps = _matrices(gy[batch].swapaxes(0, 1), 1, groups, dtype)
         gW += (maps @ patches.swapaxes(1, 2)).reshape(shape)
     return gW.astype(dtype, copy=False)
+
+
+@tuned_kernel
+def sum_channels(x: Array) -> Array:
+    """The total (C,) of each channel of x (N, C, H, W): the gradient of a bias."""
+    return total(x, (0, 2, 3))

@@ -1,0 +1,75 @@
+"""Images whose shape is (N, C, H, W) but whose channels are adjacent in memory.
+
+Vectors then run along the channels, whatever the size of the image or the window. NumPy's
+elementwise operations keep this layout, so layers need no copies between them.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dezero.cuda import Array
+
+
+def empty_images(samples: int, channels: int, size: Any, dtype: Any) -> Array:
+    """Channels-last images that own their memory, so the backward pass may add to them."""
+    (height, width), item = size, np.dtype(dtype).itemsize
+    strides = height * width * channels * item, item, width * channels * item, channels * item
+    return np.ndarray((samples, channels, height, width), dtype, strides=strides)
+
+
+def is_channels_last(x: Array) -> bool:
+    """Whether `x` is dense, in the layout of `empty_images`."""
+    return bool(x.transpose(0, 2, 3, 1).flags.c_contiguous and x.flags.aligned)
+
+
+def channels_last(x: Array, before: Any = (0, 0), after: Any = (0, 0)) -> Array:
+    """`x` in that layout, with so many rows and columns of zeros before and after it."""
+    if not any((*before, *after)) and is_channels_last(x):
+        return x
+    (top, left), (samples, channels, height, width) = before, x.shape
+    bottom, right = top + height, left + width
+    out = empty_images(samples, channels, (bottom + after[0], right + after[1]), x.dtype)
+    out[:, :, :top] = out[:, :, bottom:] = out[..., :left] = out[..., right:] = 0
+    out[:, :, top:bottom, left:right] = x
+    return out
+
+
+@intrinsic
+def at(typing: Any, address: Any, like: Any) -> Any:
+    """An integer address as a pointer to the type of the number `like`.
+
+    Kernels that take addresses compile once per dtype, for any strides and for read-only arrays.
+    """
+    result = numba.types.CPointer(like)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(result))
+
+    return result(numba.intp, like), generate
+
+
+class Vectors:
+    """Emits the instructions that move vectors of `lanes` elements of one type."""
+
+    def __init__(self, builder: Any, element: Any, lanes: int) -> None:
+        self.builder, self.type = builder, ir.VectorType(element, lanes)
+
+    def load(self, pointer: Any, index: int = 0) -> Any:
+        return self.builder.load(self._address(pointer, index), align=1)
+
+    def store(self, value: Any, pointer: Any, index: int = 0) -> None:
+        self.builder.store(value, self._address(pointer, index), align=1)
+
+    def spread(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(self.type(ir.Undefined), scalar, cgutils.int32_t(0))
+        zeros = ir.VectorType(cgutils.int32_t, self.type.count)(None)
+        return self.builder.shuffle_vector(first, first, zeros)
+
+    def _address(self, pointer: Any, index: int) -> Any:
+        pointer = self.builder.gep(pointer, [cgutils.intp_t(index * self.type.count)])
+        return self.builder.bitcast(pointer, self.type.as_pointer())

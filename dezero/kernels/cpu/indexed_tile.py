@@ -1,0 +1,108 @@
+"""The innermost steps of `indexed.py`, written as instructions: they compile and run faster so."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from dezero.kernels.cpu.images import Vectors
+from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES
+
+_index = cgutils.intp_t
+
+
+def _clamp(builder: Any, i: int, count: Any) -> Any:
+    """min(i, count - 1)"""
+    inside = builder.icmp_signed("<", _index(i), count)
+    return builder.select(inside, _index(i), builder.sub(count, _index(1)))
+
+
+@intrinsic
+def gather_row(typing: Any, to: Any, source: Any, step: Any, count: Any) -> Any:
+    """Fill one row of a tile from `count` elements `step` apart, repeating the last if too few."""
+    lanes = VECTOR_BYTES * 8 // to.dtype.bitwidth
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        to, source, step, count = args
+        for first in range(0, lanes * TILE_BYTES // VECTOR_BYTES, lanes):
+            with builder.if_then(builder.icmp_signed("<", _index(first), count)):
+                for j in range(first, first + lanes):
+                    element = builder.gep(source, [builder.mul(_clamp(builder, j, count), step)])
+                    builder.store(builder.load(element), builder.gep(to, [_index(j)]))
+
+    return numba.void(to, source, numba.intp, numba.intp), generate
+
+
+@intrinsic
+def multiply_indexed_tile(
+    typing: Any, rows: Any, columns: Any, depth: Any, a: Any, a_rows: Any, a_columns: Any, b: Any,
+    c: Any, c_rows: Any, bias: Any, first: Any,
+) -> Any:  # fmt: skip
+    """c (rows, columns) = a @ b + (bias if `first` else c), for at most one tile.
+
+    `b` is a packed panel, one tile wide; `a` and `c` are found through their tables. A short tile
+    repeats its last row, and a narrow one uses only the vectors that it needs.
+    """
+    lanes, most = VECTOR_BYTES * 8 // c.dtype.bitwidth, TILE_BYTES // VECTOR_BYTES
+    n = numba.intp
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows, columns, depth, a, a_rows, a_columns, b, c, c_rows, bias, first = args
+        vectors = Vectors(builder, c.type.pointee, lanes)
+        name = f"llvm.fmuladd.v{lanes}f{VECTOR_BYTES * 8 // lanes}"
+        fma_type = ir.FunctionType(vectors.type, [vectors.type] * 3)
+        fma = cgutils.get_or_insert_function(builder.module, fma_type, name)
+        spill = cgutils.alloca_once(builder, c.type.pointee, TILE_ROWS * most * lanes)
+
+        def look_up(base: Any, table: Any, i: Any) -> Any:
+            return builder.gep(base, [builder.load(builder.gep(table, [i]))])
+
+        def add_up(width: int) -> dict[tuple[int, int], Any]:
+            cells = [(i, j) for i in range(TILE_ROWS) for j in range(width)]
+            sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
+            lines = [look_up(a, a_rows, _clamp(builder, i, rows)) for i in range(TILE_ROWS)]
+            with cgutils.for_range(builder, depth) as loop:
+                panel_row = builder.gep(b, [builder.mul(loop.index, _index(most * lanes))])
+                right = [vectors.load(panel_row, j) for j in range(width)]
+                for i, line in enumerate(lines):
+                    left = vectors.spread(builder.load(look_up(line, a_columns, loop.index)))
+                    for j in range(width):
+                        total = builder.call(fma, [left, right[j], builder.load(sums[i, j])])
+                        builder.store(total, sums[i, j])
+            return {cell: builder.load(total) for cell, total in sums.items()}
+
+        def store_vectors(sums: dict[tuple[int, int], Any]) -> None:
+            lines = [look_up(c, c_rows, _clamp(builder, i, rows)) for i in range(TILE_ROWS)]
+            totals = {  # every load precedes the stores, because rows may repeat
+                (i, j): builder.fadd(total, vectors.load(builder.select(first, bias, lines[i]), j))
+                for (i, j), total in sums.items()
+            }
+            for (i, j), total in totals.items():
+                vectors.store(total, lines[i], j)
+
+        for width in range(1, most + 1):
+            needed = builder.udiv(builder.add(columns, _index(lanes - 1)), _index(lanes))
+            with builder.if_then(builder.icmp_signed("==", needed, _index(width))):
+                sums = add_up(width)
+                whole = builder.icmp_signed("==", columns, _index(width * lanes))
+                with builder.if_else(whole) as (yes, no):
+                    with yes:
+                        store_vectors(sums)
+                    with no:
+                        for (i, j), total in sums.items():
+                            vectors.store(total, spill, i * most + j)
+
+        ragged = builder.icmp_signed("!=", builder.urem(columns, _index(lanes)), _index(0))
+        with builder.if_then(ragged), cgutils.for_range(builder, columns) as column:
+            for i in range(TILE_ROWS):
+                with builder.if_then(builder.icmp_signed("<", _index(i), rows)):
+                    to = builder.gep(look_up(c, c_rows, _index(i)), [column.index])
+                    start = builder.select(first, builder.gep(bias, [column.index]), to)
+                    total = builder.gep(
+                        spill, [builder.add(column.index, _index(i * most * lanes))]
+                    )
+                    builder.store(builder.fadd(builder.load(total), builder.load(start)), to)
+
+    return numba.void(n, n, n, a, a_rows, a_columns, b, c, c_rows, bias, numba.boolean), generate
