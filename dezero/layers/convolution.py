@@ -52,14 +52,20 @@ class _Convolution(Layer):
             raise ValueError(f"{name}: {channels} channels do not divide into {self.groups} groups")
         return channels // self.groups
 
-    def _initialize(self, in_channels: int, like: Any = None) -> None:
-        kernel = np.broadcast_to(self.kernel_size, len(self._axes)).tolist()
-        fan_in = self._per_group(in_channels) * math.prod(kernel)
+    def _shape(self, in_channels: int | None) -> tuple[Any, ...]:
         sides = self.out_channels, in_channels
         first, second = sides[::-1] if self._transposed else sides
+        kernel = np.broadcast_to(self.kernel_size, len(self._axes)).tolist()
+        return first, second and self._per_group(second), *kernel
+
+    def _initialize(self, in_channels: int, like: Any = None) -> None:
+        shape = self._shape(in_channels)
+        fan_in = self._per_group(in_channels) * math.prod(shape[2:])
         self.in_channels = in_channels
-        shape = first, self._per_group(second), *kernel
         self.W.data = scaled_normal(shape, fan_in, self.dtype, like)
+
+    def lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
+        return self._shape(self.in_channels) if name == "W" else None
 
     def _apply(self, function: Any, x: Any) -> Variable:
         if self.W._data is None:
