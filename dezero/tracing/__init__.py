@@ -1,1 +1,8 @@
-"""Stand-in arrays, which record or batch what is done to them, and the small IR that they record."""
+"""Stand-in arrays, which record or batch what is done to them, and the small IR that is recorded."""
+
+from dezero.tracing import arranging, lowering  # these fill the table of rules
+from dezero.tracing.errors import CompileError
+from dezero.tracing.ir import Node, Primitive, Program, Value
+from dezero.tracing.kernels import declare
+from dezero.tracing.standin import StandIn, bind
+from dezero.tracing.tracer import Trace, Tracer, trace_program

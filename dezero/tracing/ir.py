@@ -130,7 +130,8 @@ class Program:
         def declare(values: Any) -> str:
             return ", ".join(f"{show(x)}: {x.dtype}{list(x.shape)}" for x in values)
 
-        lines = [f"inputs {declare(self.inputs)}", f"constants {declare(self.constants)}"]
+        lines = [f"inputs {declare(self.inputs)}"]
+        lines += [f"constants {declare(self.constants)}"] * bool(self.constants)
         for node in self.nodes:
             args = [*map(show, node.args), *(f"{k}={show(v)}" for k, v in node.params.items())]
             lines.append(f"{declare(node.outputs)} = {node.primitive.name}({', '.join(args)})")

@@ -39,6 +39,8 @@ class StandIn(NDArrayOperatorsMixin):
     shape: Shape
     dtype: np.dtype[Any]
     array_module: Any = np
+    number = False  # It stands for a Python or NumPy scalar, whose traced value is `example`.
+    example: Any = None
     weak: type | None = None  # int or float, if it is promoted as a Python number is
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
@@ -49,9 +51,17 @@ class StandIn(NDArrayOperatorsMixin):
         """Raise, because `what` (such as "float()") needs the array's values."""
         raise NotImplementedError
 
-    def overwrite(self, new: Any) -> Any:
-        """Take the values of `new`, which has the same shape and dtype, in place. Returns self."""
+    def overwrite(self, new: Any) -> None:
+        """Take the values of `new`, which has the same shape and dtype, in place."""
         self.refuse("a write in place")
+
+    def as_result(self) -> Any:
+        """Itself, as the result of a call that gives a scalar where it has no axes."""
+        return self
+
+    def as_array(self) -> Any:
+        """Itself as `np.asarray` would give it: a scalar becomes a 0-d array."""
+        return self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if any(map(_outranks, inputs)):

@@ -1,0 +1,104 @@
+"""Any other NumPy function as one primitive. Its shape rule is a trial on dummy arrays."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dezero import cuda
+from dezero.cuda import Array
+from dezero.tracing.ir import Primitive, leaves, substitute
+from dezero.tracing.primitives import broadcast
+from dezero.tracing.standin import StandIn, bind, leader
+
+
+def _functions(names: str, module: Any = np) -> set[Any]:
+    return {getattr(module, name) for name in names.split()}
+
+
+_SHAPED_BY_DATA = _functions(
+    """argwhere bincount compress extract flatnonzero intersect1d nonzero setdiff1d trim_zeros
+    union1d unique unique_all unique_counts unique_inverse unique_values where"""
+)
+_ABOUT_MEMORY = _functions("may_share_memory shares_memory")
+_IN_PLACE = _functions("copyto fill_diagonal place put put_along_axis putmask")
+# These keep the shape of their first argument, so a trial on a corner of it tells the dtype.
+_SHAPE_KEEPING = _functions(
+    "argsort cumprod cumsum nan_to_num roll round sort tril triu"
+) | _functions("cholesky inv", np.linalg)
+
+
+def call_whole(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`function(*args, **options)` as one step."""
+    first, name = leader(args, options), f"np.{function.__name__}"
+    counts = (*args, options.get("repeats"))[1] if function is np.repeat else None
+    if function in _SHAPED_BY_DATA or leader(counts) is not None:
+        first.refuse(
+            f"{name}, whose shape depends on the data (use np.where with three arguments),"
+        )
+    if function in _ABOUT_MEMORY or (function in _IN_PLACE and not isinstance(args[0], StandIn)):
+        first.refuse(name)
+    result = bind(whole(function), *args, **options)
+    return args[0].overwrite(result) if function in _IN_PLACE else result
+
+
+@functools.lru_cache(1024)
+def whole(function: Callable[..., Any]) -> Primitive:
+    """The primitive of kind "function" that runs `function`."""
+
+    def on_copy(x: Array, *args: Any, **options: Any) -> Array:
+        function(y := x.copy(), *args, **options)
+        return y
+
+    def layout(*args: Any, **options: Any) -> Any:
+        if function is np.einsum and (found := _einsum_layout(*args)):
+            return found
+        shape = args[0].shape if function in _SHAPE_KEEPING and args else ()
+        if len(shape) > 1 and np.prod(shape, dtype=float) > 1 << 16 and leader(args[1:]) is None:
+            corner = np.empty([min(n, 2) for n in shape], args[0].dtype)
+            kept, dtype = trial(run, _dummy(corner), *args[1:], **options)
+            return shape if kept == corner.shape else (args[0].size,), dtype
+        return trial(run, *args, **options)
+
+    run = on_copy if function in _IN_PLACE else function
+    return Primitive(function.__name__, "function", run, layout)
+
+
+def trial(run: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The layout of what `run` returns when dummy arrays replace the stand-ins."""
+
+    def replace(x: Any) -> Any:
+        if isinstance(x, StandIn):
+            return x.example if x.number else _dummy(x)
+        return cuda.as_numpy(x) if cuda.is_cupy(x) else x
+
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        result = run(*substitute(args, replace), **substitute(options, replace))
+    if isinstance(result, tuple | list):
+        return [(np.shape(y), np.asarray(y).dtype) for y in result]
+    return np.shape(result), np.asarray(result).dtype
+
+
+def _dummy(like: Any) -> Array:
+    """Zeros are valid indices, ones valid divisors, and the identity a valid matrix."""
+    if like.dtype.kind != "f":
+        return np.zeros(like.shape, like.dtype)
+    value = np.eye(*like.shape[-2:], dtype=like.dtype) if like.ndim > 1 else like.dtype.type(1)
+    return np.broadcast_to(value, like.shape)
+
+
+def _einsum_layout(subscripts: Any, *operands: Any) -> Any:
+    """For subscripts with an arrow and no ellipsis; otherwise None."""
+    if not isinstance(subscripts, str) or "->" not in subscripts or "." in subscripts:
+        return None
+    terms, _, output = subscripts.replace(" ", "").partition("->")
+    shapes = [np.shape(x) for x in operands]
+    small = [np.ones([1] * np.ndim(x), np.result_type(x)) for x in leaves(operands)]
+    dtype, lengths = np.einsum(subscripts, *small).dtype, {}
+    for term, shape in zip(terms.split(","), shapes, strict=True):
+        for letter, n in zip(term, shape, strict=True):
+            name = f"einsum: in {' and '.join(map(str, shapes))}, axis {letter!r}"
+            lengths[letter] = broadcast(name, (n,), lengths.get(letter, ()))
+    return tuple([lengths[letter][0] for letter in output]), dtype

@@ -1,0 +1,69 @@
+"""Shape rules for the kernels that need concrete arrays, and which are therefore single nodes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dezero.cuda import Array
+from dezero.kernels import checks, convolution, indexing, pooling, random, windows
+from dezero.kernels.convolution import result_type
+from dezero.kernels.dispatch import Kernel
+from dezero.kernels.windows import Pair, count_windows
+from dezero.tracing.arranging import gathered_shape
+from dezero.tracing.ir import Layout, Primitive
+
+declared: dict[Kernel, Primitive] = {}
+
+
+def declare(kernel: Kernel, layout: Callable[..., Any], effect: bool = False) -> None:
+    """Keep each call of `kernel` as one node. See `Primitive` for `layout` and `effect`."""
+    declared[kernel] = Primitive(kernel.__name__, "kernel", kernel, layout, effect, kernel)
+
+
+def _float(x: Array) -> np.dtype[Any]:
+    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+
+
+def _unfold(x: Array, kernel: Pair, *settings: Pair) -> Layout:
+    return (x.shape[1], *kernel, len(x), *count_windows(x.shape[2:], kernel, *settings)), x.dtype
+
+
+def _pooled(x: Array, *settings: Pair) -> tuple[int, ...]:
+    return (*x.shape[:2], *count_windows(x.shape[2:], *settings))
+
+
+def _max_pool(x: Array, kernel: Pair, *settings: Pair) -> list[Layout]:
+    shape = _pooled(x, kernel, *settings)
+    return [(shape, x.dtype), (shape, np.min_scalar_type(kernel[0] * kernel[1] - 1))]
+
+
+def _conv2d(
+    x: Array, W: Array, b: Array, stride: Pair, pad: Pair, dilation: Pair, _: int
+) -> Layout:
+    counts = count_windows(x.shape[2:], W.shape[2:], stride, pad, dilation)
+    return (len(x), len(W), *counts), result_type(x, W, b)
+
+
+def _deconv2d(x: Array, W: Array, b: Array, size: Pair, *settings: Any) -> Layout:
+    return (len(x), W.shape[1] * settings[-1], *size), result_type(x, W, b)
+
+
+def _conv2d_backward_weight(gy: Array, x: Array, kernel: Pair, *settings: Any) -> Layout:
+    return (gy.shape[1], x.shape[1] // settings[-1], *kernel), result_type(gy, x)
+
+
+declare(checks.check_range, lambda x, *_: (x.shape, x.dtype), effect=True)
+declare(random.uniform, lambda like, shape: (tuple(shape), np.dtype(np.float64)), effect=True)
+declare(indexing.gather, lambda x, *index: (gathered_shape(x.shape, index), x.dtype))
+declare(indexing.scatter, lambda values, shape, *_: (tuple(shape), values.dtype))
+declare(windows.unfold, _unfold)
+declare(windows.fold, lambda x, size, *_: ((x.shape[3], x.shape[0], *size), x.dtype))
+declare(pooling.max_pool, _max_pool)
+declare(pooling.pick, lambda x, winners, *_: (winners.shape, x.dtype))
+declare(pooling.unpick, lambda y, winners, size, *_: ((*winners.shape[:2], *size), y.dtype))
+declare(pooling.average_pool, lambda x, *settings: (_pooled(x, *settings), _float(x)))
+declare(pooling.average_unpool, lambda y, size, *_: ((*y.shape[:2], *size), _float(y)))
+declare(convolution.conv2d, _conv2d)
+declare(convolution.deconv2d, _deconv2d)
+declare(convolution.conv2d_backward_weight, _conv2d_backward_weight)
