@@ -1,10 +1,13 @@
 """How the CPU kernels are compiled, and which arrays they accept."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from dezero.cuda import Array
 
@@ -17,12 +20,25 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+class _Cache(FunctionCache):
+    """Numba's disk cache, except that loading does not first import the whole compiler.
+
+    That would cost every process over half a second and 25 MB. Compiled code needs only the
+    runtime, and compiling imports the rest by itself.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def jit(function: Callable[..., Any]) -> Any:
     """Compile `function` at its first call, and keep the result on disk where that is possible."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # a read-only installation and no user cache
-        return numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # a read-only installation and no user cache
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def is_float(x: Array) -> bool:
