@@ -6,7 +6,7 @@ import numpy as np
 
 from dezero import cuda
 from dezero.cuda import Array
-from dezero.kernels.dispatch import primitive
+from dezero.kernels.dispatch import primitive, tuned_kernel
 from dezero.kernels.reduction import Shape
 
 
@@ -37,5 +37,13 @@ def add_at(out: Array, index: tuple[Any, ...], values: Array) -> None:
         wide = out.astype(np.float32)
         add_at(wide, index, values.astype(np.float32))
         out[...] = wide
+    elif len(index) == 1 and index[0].dtype.kind in "iu":
+        add_rows(values, out, index[0])
     else:
         cuda.get_array_module(out).add.at(out, index, values)
+
+
+@tuned_kernel
+def add_rows(values: Array, out: Array, ids: Array) -> None:
+    """`add_at` for one array of integers, as in the gradient of an embedding."""
+    cuda.get_array_module(out).add.at(out, ids, values)

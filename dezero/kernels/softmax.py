@@ -5,7 +5,7 @@ import numpy as np
 from dezero import cuda
 from dezero.cuda import Array
 from dezero.kernels.dispatch import kernel, tuned_kernel
-from dezero.kernels.dtypes import widened
+from dezero.kernels.dtypes import narrowed, widened
 
 Axis = int | tuple[int, ...] | None
 
@@ -16,18 +16,14 @@ def _shifted(x: Array, axis: Axis) -> Array:
     return x - x.max(axis=axis, keepdims=True) if x.size else x
 
 
-def _like(y: Array, x: Array) -> Array:
-    return y.astype(np.float16) if x.dtype.char == "e" else y
-
-
-@kernel
+@tuned_kernel
 def softmax(x: Array, axis: Axis) -> Array:
     """exp(x), scaled to sum to 1 along `axis`."""
     e = np.exp(_shifted(x, axis))
-    return _like(e / e.sum(axis=axis, keepdims=True), x)
+    return narrowed(e / e.sum(axis=axis, keepdims=True), x)
 
 
-@kernel
+@tuned_kernel
 def softmax_backward(gy: Array, y: Array, axis: Axis) -> Array:
     """The gradient of softmax's input, from its output `y`."""
     return y * (gy - (gy * y).sum(axis=axis, keepdims=True))
@@ -37,7 +33,7 @@ def softmax_backward(gy: Array, y: Array, axis: Axis) -> Array:
 def log_softmax(x: Array, axis: Axis) -> Array:
     """log(softmax(x)), finite where softmax underflows."""
     z = _shifted(x, axis)
-    return _like(z - np.log(np.exp(z).sum(axis=axis, keepdims=True)), x)
+    return narrowed(z - np.log(np.exp(z).sum(axis=axis, keepdims=True)), x)
 
 
 @kernel
@@ -47,7 +43,7 @@ def logsumexp(x: Array, axis: Axis) -> Array:
     top = z.max(axis=axis, keepdims=True) if z.size else z.sum(axis=axis, keepdims=True)
     top = np.where(np.isfinite(top), top, 0)
     with np.errstate(over="ignore", divide="ignore"):
-        return _like(top + np.log(np.exp(z - top).sum(axis=axis, keepdims=True)), x)
+        return narrowed(top + np.log(np.exp(z - top).sum(axis=axis, keepdims=True)), x)
 
 
 @tuned_kernel
@@ -58,7 +54,7 @@ def cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
     sums = e.sum(axis=1, keepdims=True)
     onehot = _onehot(x, labels)
     losses = np.where(onehot, np.log(sums) - z, 0)
-    return _like(losses.sum() / max(len(x), 1), x), e / sums - onehot
+    return narrowed(losses.sum() / max(len(x), 1), x), e / sums - onehot
 
 
 def residual(x: Array, labels: Array) -> Array:

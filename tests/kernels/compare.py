@@ -1,0 +1,27 @@
+"""Compares a kernel's tuned CPU version with its reference."""
+
+import numpy as np
+import pytest
+
+from dezero.kernels.dispatch import load_tuned
+
+needs_numba = pytest.mark.skipif(not load_tuned("cpu"), reason="needs the extra 'fast'")
+both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def randn(dtype, *shape):
+    return np.random.randn(*shape).astype(dtype)
+
+
+def assert_tuned_matches(kernel, *args, may_decline=False, ulps=200):
+    """The same shapes, types and values, to `ulps` of the largest. Returns the tuned result."""
+    with np.errstate(all="ignore"):
+        got, want = kernel.tuned["cpu"](*args), kernel.reference(*args)
+    if got is NotImplemented:
+        assert may_decline
+        return None
+    for a, b in zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]:
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        info, largest = np.finfo(b.dtype), abs(b[np.isfinite(b)]).max(initial=0)
+        np.testing.assert_allclose(a, b, 0, max(ulps * info.eps * largest, 1e6 * info.tiny))
+    return got

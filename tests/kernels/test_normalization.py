@@ -1,0 +1,59 @@
+"""The tuned normalisation kernels against their references."""
+
+import numpy as np
+import pytest
+
+from dezero.kernels.normalization import moments, normalize, normalize_backward, rescale
+from tests.kernels.compare import assert_tuned_matches, both_widths, needs_numba, randn
+
+pytestmark = needs_numba
+views = pytest.mark.parametrize(
+    "shape, param_shape, axes, centered",
+    [
+        ((131, 37), (37,), (1,), True),
+        ((131, 37), (37,), (1,), False),
+        ((5, 19, 33), (19, 1), (0, 2), True),
+        ((5, 3, 7, 33), (3, 7, 1), (2, 3), True),
+    ],
+    ids=["layer", "rms", "batch", "group"],
+)
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, -1, 1).copy(), 1, -1)
+
+
+@both_widths
+@views
+def test_in_each_layout(dtype, shape, param_shape, axes, centered):
+    gamma, beta = randn(dtype, 2, *param_shape)
+    for layout in (np.copy, channels_last, np.asfortranarray, lambda x: x[::-1]):
+        x, gy, settings = layout(randn(dtype, *shape) + 3), randn(dtype, *shape), (1e-5, centered)
+        y, mean, var = assert_tuned_matches(normalize, x, gamma, beta, axes, *settings)
+        assert_tuned_matches(normalize_backward, gy, x, gamma, mean, var, axes, *settings)
+        if len(shape) > 2:
+            assert_tuned_matches(rescale, x, gamma, beta, mean, var, 1e-5)
+            assert layout is not channels_last or y.strides == x.strides
+
+
+@both_widths
+@views
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_nan_and_infinity(dtype, shape, param_shape, axes, centered, value):
+    (gamma, beta), (x, gy) = randn(dtype, 2, *param_shape), randn(dtype, 2, *shape)
+    x.flat[40] = value
+    with np.errstate(invalid="ignore"):
+        args = x, gamma, beta, axes, 1e-5, centered
+        got, want = normalize.tuned["cpu"](*args)[0], normalize.reference(*args)[0]
+        statistics = moments(x, axes, centered)
+    np.testing.assert_allclose(got, want, atol=1e-4)
+    assert_tuned_matches(normalize_backward, gy, x, gamma, *statistics, *args[3:])
+
+
+@pytest.mark.parametrize("shape, axes", [((2, 50_000), (1,)), ((4, 2, 12_500), (0, 2))])
+def test_a_large_mean_does_not_swamp_the_variance(shape, axes):
+    x = randn(np.float32, *shape) + 10_000
+    ones = np.ones(shape[1:] if len(shape) == 2 else (2, 1), np.float32)
+    _, mean, var = normalize.tuned["cpu"](x, ones, ones, axes, 0.0, True)
+    np.testing.assert_allclose(mean, x.mean(axes, float, keepdims=True), rtol=1e-7)
+    np.testing.assert_allclose(var, x.var(axes, float, keepdims=True), rtol=1e-4)
