@@ -1,12 +1,9 @@
 """The base of the datasets."""
 
-from collections.abc import Callable
+import operator
 from typing import Any
 
-
-def identity(x: Any) -> Any:
-    """The transform that changes nothing."""
-    return x
+from dezero.transforms import Transform, identity
 
 
 class Dataset:
@@ -21,8 +18,8 @@ class Dataset:
     def __init__(
         self,
         train: bool = True,
-        transform: Callable[[Any], Any] | None = None,
-        target_transform: Callable[[Any], Any] | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
     ) -> None:
         self.train = train
         self.transform = identity if transform is None else transform
@@ -35,12 +32,16 @@ class Dataset:
         """Set `data` and `label`."""
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
+        index = operator.index(index)  # a slice would hand many samples to a transform of one
         x = self.transform(self.data[index])
         return x, None if self.label is None else self.target_transform(self.label[index])
 
     def __len__(self) -> int:
         if self.data is None:
             raise ValueError(f"{type(self).__name__} has no data: set self.data in prepare()")
+        if self.label is not None and len(self.label) < len(self.data):
+            sizes = f"{len(self.data)} samples but only {len(self.label)} labels"
+            raise ValueError(f"{type(self).__name__} has {sizes}")
         return len(self.data)
 
 
@@ -51,8 +52,8 @@ class ArrayDataset(Dataset):
         self,
         data: Any,
         label: Any = None,
-        transform: Callable[[Any], Any] | None = None,
-        target_transform: Callable[[Any], Any] | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
     ) -> None:
         if label is not None and len(label) != len(data):
             raise ValueError(f"ArrayDataset: {len(data)} samples but {len(label)} labels")

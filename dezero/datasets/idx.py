@@ -11,13 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from dezero.cuda import Array
-
-MAX_BYTES = 1 << 32
-"""The largest array that `read_idx` accepts by default."""
+from dezero.utils.storage import MAX_BYTES, MAX_DEFLATE_RATIO
 
 _DTYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_MAX_DEFLATE_RATIO = 1032
 _CHUNK = 1 << 24
+_AXES = {"images": 3, "labels": 1}
 
 
 def read_idx(path: str | PathLike[str], max_bytes: int = MAX_BYTES) -> Array:
@@ -27,7 +25,7 @@ def read_idx(path: str | PathLike[str], max_bytes: int = MAX_BYTES) -> Array:
     """
     with open(path, "rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
-        room = file.seek(0, io.SEEK_END) * (_MAX_DEFLATE_RATIO if zipped else 1)
+        room = file.seek(0, io.SEEK_END) * (MAX_DEFLATE_RATIO if zipped else 1)
         file.seek(0)
         try:
             return _parse(gzip.GzipFile(fileobj=file) if zipped else file, room, max_bytes)
@@ -84,16 +82,29 @@ def load_idx(folder: str | PathLike[str], train: bool = True) -> tuple[Array, Ar
     """The images (N, H, W) and labels (N,) of the training or the test part in `folder`."""
     if not Path(folder).is_dir():
         raise FileNotFoundError(f"{folder} is not a folder")
-    arrays = []
-    for kind, ndim in (("images", 3), ("labels", 1)):
+    paths = []
+    for kind in _AXES:
         path = find_idx(folder, train, kind)
         if path is None:
-            wanted = f"{'train' if train else 't10k'}-{kind}-idx{ndim}-ubyte"
+            wanted = idx_name(train, kind)
             raise FileNotFoundError(f"{folder} has no file {wanted} or {wanted}.gz")
-        arrays.append(read_idx(path))
-        if arrays[-1].ndim != ndim:
-            raise ValueError(f"{path} holds shape {arrays[-1].shape}, but {kind} have {ndim} axes")
-    images, labels = arrays
+        paths.append(path)
+    return read_idx_pair(*paths)
+
+
+def idx_name(train: bool, kind: str) -> str:
+    """The usual name of the unpacked file of "images" or "labels"."""
+    return f"{'train' if train else 't10k'}-{kind}-idx{_AXES[kind]}-ubyte"
+
+
+def read_idx_pair(images_path: Path, labels_path: Path) -> tuple[Array, Array]:
+    """The images (N, H, W) in one file and their labels (N,) in another."""
+    images, labels = read_idx(images_path), read_idx(labels_path)
+    for path, array, kind in (images_path, images, "images"), (labels_path, labels, "labels"):
+        if array.ndim != _AXES[kind]:
+            raise ValueError(
+                f"{path} holds shape {array.shape}, but {kind} have {_AXES[kind]} axes"
+            )
     if len(images) != len(labels):
-        raise ValueError(f"{folder} has {len(images)} images but {len(labels)} labels")
+        raise ValueError(f"{images_path} has {len(images)} images, but {len(labels)} labels")
     return images, labels
