@@ -20,7 +20,6 @@ from dezero.functions.normalization import *
 from dezero.functions.patches import *
 from dezero.functions.pools import *
 from dezero.functions.products import *
-from dezero.functions.recurrent import *
 from dezero.functions.reduction import *
 from dezero.functions.regularization import *
 from dezero.functions.selection import *

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from dezero.cuda import Array
-from dezero.kernels import activation, linear, recurrent, reduction, softmax, updates
+from dezero.kernels import activation, linear, reduction, softmax, updates
 from dezero.kernels.dispatch import F, Kernel
 
 _ZERO = {np.dtype(kind): np.zeros((), kind) for kind in "fd"}
@@ -112,66 +112,6 @@ def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
             p.put(at, picked - ones)
             return abs(np.log(picked).dot(ones)) / rows, p
     return softmax.cross_entropy.reference(x, labels)
-
-
-@when_small(recurrent.gates)
-def _gates(x: Array, h: Array, *params: Array) -> Array:
-    if not _alike(x, h, *params):
-        return recurrent.gates.reference(x, h, *params)
-    z = np.empty((len(params) // 3, *h.shape), h.dtype)
-    for k, gate in enumerate(z):
-        h.dot(params[3 * k + 2], gate)
-        gate += x.dot(params[3 * k])
-    z += np.array(params[1::3])[:, None]
-    return z
-
-
-@when_small(recurrent.gates_backward_params)
-def _gates_backward_params(gz: Array, x: Array, h: Array) -> tuple[list[Array], ...]:
-    if not _alike(gz, x, h):
-        return recurrent.gates_backward_params.reference(gz, x, h)
-    each, sources = list(gz), (x.T, _ones(len(x), x.dtype), h.T)
-    return tuple([list(map(source.dot, each)) for source in sources])
-
-
-@when_small(recurrent.lstm_cell)
-def _lstm_cell(z: Array, c: Array) -> tuple[Array, ...]:
-    if not _alike(z, c) or not c.ndim:
-        return recurrent.lstm_cell.reference(z, c)
-    activated = np.empty(z.shape, z.dtype)
-    f, i, o, u = activated
-    doors = np.negative(z[:3], activated[:3])
-    with np.errstate(over="ignore"):
-        np.exp(doors, doors)
-    doors += 1
-    np.reciprocal(doors, doors)
-    c = f * c
-    c += i * np.tanh(z[3], u)
-    squashed = np.tanh(c)
-    return o * squashed, c, activated, squashed
-
-
-@when_small(recurrent.lstm_cell_backward)
-def _lstm_cell_backward(gh: Array, gc: Array, activated: Array, squashed: Array, c: Array) -> Any:
-    if not _alike(gh, gc, activated, squashed, c) or not c.ndim:
-        return recurrent.lstm_cell_backward.reference(gh, gc, activated, squashed, c)
-    f, i, o, u = activated
-    gz = 1 - activated
-    gf, gi, go, gu = gz
-    gz[:3] *= activated[:3]
-    gu += gu * u  # (1 - u) (1 + u)
-    go *= gh * squashed
-    gc = gc + gh * o * (1 - squashed * squashed)
-    gf *= gc * c
-    gi *= gc * u
-    gu *= gc * i
-    return gz, gc * f
-
-
-def _alike(*arrays: Array) -> bool:
-    """Whether all are NumPy arrays of one floating dtype."""
-    dtype = arrays[0].dtype
-    return dtype in _ZERO and all([type(x) is ndarray and x.dtype is dtype for x in arrays])
 
 
 @when_small(updates.sgd)

@@ -6,7 +6,8 @@ import numpy as np
 
 import dezero.functions as F
 from dezero.core.variable import Variable
-from dezero.functions.recurrent import Gates
+from dezero.functions.recurrent import LSTMStep
+from dezero.kernels.recurrent import lstm_cell
 from dezero.layers.initializers import check_size
 from dezero.layers.layer import Layer
 from dezero.layers.linear import Linear
@@ -69,29 +70,31 @@ class LSTM(_Recurrent):
 
     def forward(self, x: Any) -> Variable:
         self._check_batch(x)
-        z, c = self._gates(x, self.h), self.c
-        if c is None:
-            c = np.zeros_like(z.values()[0])
-        elif c.shape != z.shape[1:]:  # a learned first state may be shared by the batch
-            c = F.broadcast_to(c, z.shape[1:])
-        self.h, self.c = F.lstm_cell(z, c)
-        return self.h
-
-    def _gates(self, x: Any, h: Any) -> Variable:
         pairs = [(self.x2f, self.h2f), (self.x2i, self.h2i), (self.x2o, self.h2o)]
         pairs.append((self.x2u, self.h2u))
-        if h is None:
-            return F.stack([x2(x) for x2, _ in pairs])
-        shape: Any = getattr(x, "shape", ())
-        params: list[Variable] = []
-        if len(shape) == 2 and h.shape[:-1] == shape[:1]:
-            for x2, h2 in pairs:
-                usual = type(x2) is type(h2) is Linear and x2.b is not None and h2.b is None
-                if usual and x2.W._data is not None and x2.W.shape[0] == shape[1]:
-                    params += x2.W, x2.b, h2.W
-        if len(params) == 12:
-            return Gates()(x, h, *params)
-        return F.stack([x2(x) + h2(h) for x2, h2 in pairs])
+        h, c = self.h, self.c
+        if params := _fusable(pairs, x, h, c):
+            self.h, self.c = LSTMStep()(x, h, c, *params)
+        else:
+            zs = [x2(x) if h is None else x2(x) + h2(h) for x2, h2 in pairs]
+            self.h, self.c = lstm_cell(zs, 0 if c is None else c)[:2]
+        return self.h
+
+
+def _fusable(pairs: list[tuple[Any, Any]], x: Any, h: Any, c: Any) -> list[Variable]:
+    """The gates' parameters, unless a program has given the layer unusual gates or shapes."""
+    shape, state = getattr(x, "shape", ()), getattr(h, "shape", ())
+    if len(shape) != 2 or state[:-1] != shape[:1] or getattr(c, "shape", ()) != state:
+        return []
+    params, expected = [], ((shape[1], state[1]), state[1:], (state[1], state[1]))
+    for x2, h2 in pairs:
+        if not type(x2) is type(h2) is Linear or x2.b is None or h2.b is not None:
+            return []
+        Wx, b, Wh = triple = x2.W, x2.b, h2.W
+        if Wx._data is None or Wh._data is None or (Wx.shape, b.shape, Wh.shape) != expected:
+            return []
+        params.extend(triple)
+    return params
 
 
 class GRU(_Recurrent):

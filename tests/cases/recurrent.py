@@ -1,34 +1,39 @@
-"""The halves of an LSTM's step."""
+"""An LSTM's step."""
 
 import numpy as np
 
-import dezero.functions as F
-from dezero.functions.recurrent import Gates
+from dezero.functions.recurrent import LSTMStep
 from tests.cases.activation import expit
 from tests.cases.case import Case, normal
 
 
-def cell(z, c):
-    c = expit(z[0]) * c + expit(z[1]) * np.tanh(z[3])
-    return expit(z[2]) * np.tanh(c), c
+def four_gates(Wx, b, Wh):
+    return Wx, b, Wh, 2 * Wx, -b, Wh.T, -Wx, b, Wh * Wh, Wx, 3 * b, -Wh
+
+
+def step(x, h, c, *params):
+    return LSTMStep()(x, h, c, *four_gates(*params))
+
+
+def expected(x, h, c, *params):
+    params = four_gates(*params)
+    f, i, o, u = (x @ params[k] + params[k + 1] + h @ params[k + 2] for k in range(0, 12, 3))
+    c = expit(f) * c + expit(i) * np.tanh(u)
+    return expit(o) * np.tanh(c), c
+
+
+def inputs(rows):
+    shapes = [(rows, 2), (rows, 3), (rows, 3), (2, 3), (3,), (3, 3)]
+    return [normal(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
 
 
 CASES = [
-    Case("lstm_cell", F.lstm_cell, normal(4, 2, 3), normal(2, 3), reference=cell),
-    Case("lstm_cell empty", F.lstm_cell, normal(4, 0, 3), normal(0, 3), reference=cell),
+    Case("lstm step", step, *inputs(4), reference=expected),
+    Case("lstm step empty", step, *inputs(0), reference=expected),
     Case(
-        "lstm_cell with h dropped",
-        lambda z, c: F.lstm_cell(z, c)[1],
-        normal(4, 2, 3),
-        normal(2, 3),
-        reference=lambda z, c: cell(z, c)[1],
-    ),
-    Case(
-        "gates",
-        lambda x, h, Wx, b, Wh: Gates()(x, h, Wx, b, Wh, 2 * Wx, -b, Wh.T),
-        *[normal(*shape) for shape in [(4, 2), (4, 3), (2, 3), (3,), (3, 3)]],
-        reference=lambda x, h, Wx, b, Wh: np.stack(
-            [x @ Wx + b + h @ Wh, x @ (2 * Wx) - b + h @ Wh.T]
-        ),
+        "lstm step with h dropped",
+        lambda *xs: step(*xs)[1],
+        *inputs(4),
+        reference=lambda *xs: expected(*xs)[1],
     ),
 ]

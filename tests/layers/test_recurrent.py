@@ -74,6 +74,10 @@ def test_lstm_takes_a_learned_first_state():
     assert h.grad.shape == (3,) and np.all(c.grad.data != 0)
 
 
-def test_lstm_gates_saturate_without_overflow():
-    h, c = F.lstm_cell(np.float32([-1e30, 1e30, np.inf, 1e4]).reshape(4, 1, 1), np.float32([[5]]))
-    assert c.item() == 1 and h.item() == pytest.approx(np.tanh(1))
+@pytest.mark.parametrize("hidden", [3, 130])
+def test_lstm_gates_saturate_without_overflow(hidden):
+    lstm, x = L.LSTM(hidden, 1), np.full((70, 1), 1e30, np.float32)
+    for gate, weight in zip("fiou", [-1, 1, np.inf, 1], strict=True):
+        getattr(lstm, f"x2{gate}").W.data[...] = weight
+    lstm(x)
+    assert_allclose(lstm(x).data, np.tanh(1), rtol=1e-6)

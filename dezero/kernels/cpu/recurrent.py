@@ -1,0 +1,114 @@
+"""An LSTM's step in four loops. Threads share out the gates."""
+
+from typing import Any
+
+import numpy as np
+
+from dezero.cuda import Array
+from dezero.kernels import recurrent
+from dezero.kernels.cpu.elementary import sigmoid, tanh
+from dezero.kernels.cpu.gemm import gemm
+from dezero.kernels.cpu.jit import is_float, jit
+from dezero.kernels.cpu.simd import HAS_WIDE_FMA, pointer
+from dezero.kernels.cpu.threads import parallel, share
+from dezero.kernels.dispatch import tunes
+
+
+def _suit(x: Array, h: Array, *others: Array) -> bool:
+    """Whether all have one floating dtype, and all but x are dense and writable: one signature."""
+    dtype = x.dtype
+    alike = all([a.dtype is dtype and a.flags.carray for a in (h, *others)])
+    return alike and HAS_WIDE_FMA and is_float(x) and x.shape[1] > 0
+
+
+@parallel
+def _gates(part: int, parts: int, out: Array, x: Array, h: Array, Wx: Any, b: Any, Wh: Any) -> None:
+    (n, inputs), width = x.shape, h.shape[1]
+    for k in range(*share(4, part, parts)):
+        z = pointer(out[k])
+        gemm(n, width, inputs, pointer(x), inputs, 1, pointer(Wx[k]), width, 1, z, width, pointer(b[k]), 0)  # fmt: skip
+        gemm(n, width, width, pointer(h), width, 1, pointer(Wh[k]), width, 1, z, width, z, width)
+        if k < 3:
+            for j in range(h.size):
+                z[j] = sigmoid(z[j])
+        else:
+            for j in range(h.size):
+                z[j] = tanh(z[j])
+
+
+@jit
+def _new_state(new_h: Array, new_c: Array, kept: Array, c: Array) -> None:
+    f, i, o, u = pointer(kept[0]), pointer(kept[1]), pointer(kept[2]), pointer(kept[3])
+    squashed, old, cell, hidden = pointer(kept[4]), pointer(c), pointer(new_c), pointer(new_h)
+    for j in range(c.size):
+        cell[j] = f[j] * old[j] + i[j] * u[j]
+    for j in range(c.size):
+        squashed[j] = tanh(cell[j])
+        hidden[j] = o[j] * squashed[j]
+
+
+@tunes(recurrent.lstm, "cpu")
+def lstm(x: Array, h: Array, c: Array, *params: Array) -> Any:
+    if not _suit(x, h, c, *params):
+        return NotImplemented
+    kept, new_h, new_c = np.empty((5, *h.shape), h.dtype), np.empty_like(h), np.empty_like(h)
+    work = min(h.size * h.shape[1], 4 << 16)
+    _gates(work, kept, np.require(x, requirements="CW"), h, params[0::3], params[1::3], params[2::3])
+    _new_state(new_h, new_c, kept, c)
+    return new_h, new_c, *kept
+
+
+@jit
+def _cell_backward(gz: Array, old_gc: Array, c: Array, gh: Array, gc: Array, kept: Any) -> None:
+    f, i, o, u = pointer(kept[0]), pointer(kept[1]), pointer(kept[2]), pointer(kept[3])
+    gf, gi, go, gu = pointer(gz[0]), pointer(gz[1]), pointer(gz[2]), pointer(gz[3])
+    squashed, old, total = pointer(kept[4]), pointer(c), pointer(old_gc)
+    hidden, cell, one = pointer(gh), pointer(gc), c.dtype.type(1)
+    for j in range(c.size):  # Loops with few arrays each, which LLVM is willing to vectorise.
+        total[j] = cell[j] + hidden[j] * o[j] * (one - squashed[j] * squashed[j])
+        go[j] = hidden[j] * squashed[j] * o[j] * (one - o[j])
+    for j in range(c.size):
+        gi[j] = total[j] * u[j] * i[j] * (one - i[j])
+        gu[j] = total[j] * i[j] * (one - u[j] * u[j])
+    for j in range(c.size):
+        gf[j] = total[j] * old[j] * f[j] * (one - f[j])
+        total[j] *= f[j]
+
+
+@parallel
+def _gates_backward(
+    part: int, parts: int, gWx: Array, gb: Array, gWh: Array, terms: Array,
+    gz: Array, x: Array, h: Array, Wh: Any,
+) -> None:  # fmt: skip
+    (n, inputs), width = x.shape, h.shape[1]
+    for k in range(*share(4, part, parts)):
+        g = pointer(gz[k])
+        gemm(inputs, width, n, pointer(x), 1, inputs, g, width, 1, pointer(gWx[k]), width, g, -1)
+        gemm(width, width, n, pointer(h), 1, width, g, width, 1, pointer(gWh[k]), width, g, -1)
+        # Wh @ g.T, the transpose of what h gets, since g is quicker to transpose than Wh.
+        gemm(width, n, width, pointer(Wh[k]), width, 1, g, 1, width, pointer(terms[k]), n, g, -1)
+        for row in range(n):
+            for j in range(width):
+                gb[k, j] += gz[k, row, j]
+
+
+@jit
+def _sum_transposed(total: Array, terms: Array) -> None:
+    for j in range(total.shape[1]):
+        for i in range(total.shape[0]):
+            total[i, j] = terms[0, j, i] + terms[1, j, i] + terms[2, j, i] + terms[3, j, i]
+
+
+@tunes(recurrent.lstm_backward, "cpu")
+def lstm_backward(x: Array, h: Array, c: Array, gh: Array, gc: Array, *rest: Array) -> Any:
+    if not _suit(x, h, c, gh, gc, *rest):
+        return NotImplemented
+    (n, width), dtype = h.shape, h.dtype
+    gz, terms = np.empty((4, n, width), dtype), np.empty((4, width, n), dtype)
+    gWx, gWh = np.empty((4, x.shape[1], width), dtype), np.empty((4, width, width), dtype)
+    gb, old_gh, old_gc = np.zeros((4, width), dtype), np.empty_like(h), np.empty_like(h)
+    _cell_backward(gz, old_gc, c, gh, gc, rest[:5])
+    work, x = min(h.size * width, 4 << 16), np.require(x, requirements="CW")
+    _gates_backward(work, gWx, gb, gWh, terms, gz, x, h, rest[5:])
+    _sum_transposed(old_gh, terms)
+    return *gz, old_gh, old_gc, *[g[k] for k in range(4) for g in (gWx, gb, gWh)]
