@@ -33,6 +33,7 @@ from dezero.datasets import Dataset
 from dezero.kernels.random import seed
 from dezero.layers import Layer
 from dezero.models import Model
+from dezero.utils.profiling import profile
 
 __version__ = "0.1.0"
 is_simple_core = False

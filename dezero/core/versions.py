@@ -26,14 +26,15 @@ clock = _Clock()
 _written_in_place: dict[int, int] = {}
 
 
-def _owner(array: Array) -> Array:
+def owner_of(array: Array) -> Array:
+    """The array whose memory `array` is a view of, or else itself."""
     base = getattr(array, "base", None)
     return base if type(base) is type(array) else array
 
 
 def note_write_in_place(array: Array) -> None:
     """Record that the memory of `array` has just been changed."""
-    owner = _owner(array)
+    owner = owner_of(array)
     key = id(owner)
     if key not in _written_in_place:
         weakref.finalize(owner, _written_in_place.pop, key)
@@ -42,7 +43,7 @@ def note_write_in_place(array: Array) -> None:
 
 def written_in_place_since(array: Array, time: int) -> bool:
     """Whether the memory of `array` was changed after `time`."""
-    return _written_in_place.get(id(_owner(array)), 0) > time
+    return _written_in_place.get(id(owner_of(array)), 0) > time
 
 
 class Overwritten(NDArrayOperatorsMixin):

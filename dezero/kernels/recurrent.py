@@ -32,7 +32,9 @@ def lstm(x: Array, h: Array, c: Array, *params: Array) -> tuple[Array, ...]:
 
 
 @primitive(_work)
-def lstm_backward(x: Array, h: Array, c: Array, gh: Array, gc: Array, *rest: Array) -> tuple[Array, ...]:
+def lstm_backward(
+    x: Array, h: Array, c: Array, gh: Array, gc: Array, *rest: Array
+) -> tuple[Array, ...]:
     """The gradients of the four gates before their activations, of h, of c, and of `params`.
 
     `gh` and `gc` are those of the new state. `rest` is the five arrays from `lstm`, then each Wh.

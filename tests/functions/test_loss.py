@@ -21,7 +21,8 @@ def assert_like_torch(ours, theirs, x):
 
 
 @pytest.mark.parametrize(
-    ("ignored", "weighted", "smoothing"), list(itertools.product([None, -100, 2], [0, 1], [0, 0.2, 1]))
+    ("ignored", "weighted", "smoothing"),
+    list(itertools.product([None, -100, 2], [0, 1], [0, 0.2, 1])),
 )
 def test_cross_entropy_matches_torch(ignored, weighted, smoothing):
     t = np.array([0, 3, 2 if ignored is None else ignored, 1, 1])

@@ -17,7 +17,7 @@ from dezero.kernels.dispatch import tunes
 def _suit(x: Array, h: Array, *others: Array) -> bool:
     """Whether all have one floating dtype, and all but x are dense and writable: one signature."""
     dtype = x.dtype
-    alike = all([a.dtype is dtype and a.flags.carray for a in (h, *others)])
+    alike = all(a.dtype == dtype and a.flags.carray for a in (h, *others))
     return alike and HAS_WIDE_FMA and is_float(x) and x.shape[1] > 0
 
 
@@ -25,8 +25,8 @@ def _suit(x: Array, h: Array, *others: Array) -> bool:
 def _gates(part: int, parts: int, out: Array, x: Array, h: Array, Wx: Any, b: Any, Wh: Any) -> None:
     (n, inputs), width = x.shape, h.shape[1]
     for k in range(*share(4, part, parts)):
-        z = pointer(out[k])
-        gemm(n, width, inputs, pointer(x), inputs, 1, pointer(Wx[k]), width, 1, z, width, pointer(b[k]), 0)  # fmt: skip
+        z, bias = pointer(out[k]), pointer(b[k])
+        gemm(n, width, inputs, pointer(x), inputs, 1, pointer(Wx[k]), width, 1, z, width, bias, 0)
         gemm(n, width, width, pointer(h), width, 1, pointer(Wh[k]), width, 1, z, width, z, width)
         if k < 3:
             for j in range(h.size):
@@ -53,7 +53,9 @@ def lstm(x: Array, h: Array, c: Array, *params: Array) -> Any:
         return NotImplemented
     kept, new_h, new_c = np.empty((5, *h.shape), h.dtype), np.empty_like(h), np.empty_like(h)
     work = min(h.size * h.shape[1], 4 << 16)
-    _gates(work, kept, np.require(x, requirements="CW"), h, params[0::3], params[1::3], params[2::3])
+    _gates(
+        work, kept, np.require(x, requirements="CW"), h, params[0::3], params[1::3], params[2::3]
+    )
     _new_state(new_h, new_c, kept, c)
     return new_h, new_c, *kept
 
