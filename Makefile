@@ -13,7 +13,7 @@ test: .venv/.dev
 	$(BIN)/pytest -n 2
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.run --cold --docs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

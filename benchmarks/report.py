@@ -10,6 +10,8 @@ TITLES = {
     "jax": "JAX",
 }
 
+LARGE = ("mlp_wide", "cnn", "gpt")  # whose time is mostly matrix products
+
 
 def speed(result, column, peers):
     """By round: how many times as fast `column` is as whichever peer has the best median."""
@@ -29,11 +31,15 @@ def table(corner, results, cells):
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def tables(results):
+def sections(results):
+    """The tables by name: speed, memory, startup and, with a large workload on a CPU, gemm."""
     columns = list(next(iter(results.values())))
 
     def by_column(cell):
         return {TITLES[c]: lambda result, c=c: cell(result[c]) for c in columns}
+
+    def startup(r):
+        return f"{r['startup']:.2f}" + (f" ({r['cold']:.1f})" if "cold" in r else "")
 
     times = by_column(lambda r: f"{np.median(r['rounds']):.3g}")
     if {"eager", "torch"} <= set(columns):
@@ -43,6 +49,17 @@ def tables(results):
             speed(r, "compiled", ["torch", "jax"])
         )
     memory = by_column(lambda r: f"{r['memory']:.0f} ({r['process']:.0f})")
-    startup = by_column(lambda r: f"{r['startup']:.2f}")
-    parts = {"ms per step": times, "Peak MB (whole process)": memory, "First 5 steps, s": startup}
-    return "\n\n".join(table(corner, results, cells) for corner, cells in parts.items())
+    made = {
+        "speed": table("ms per step", results, times),
+        "memory": table("Peak MB (whole process)", results, memory),
+        "startup": table("First 5 steps, s (empty caches)", results, by_column(startup)),
+    }
+    if large := {name: r for name, r in results.items() if "gemm_share" in r[columns[0]]}:
+        shares = by_column(lambda r: f"{r['gemm_share']:.0%}")
+        shares["GEMM, GFLOP/s"] = lambda r: f"{r[columns[0]]['gflops']:.0f}"
+        made["gemm"] = table("Share of the GEMM rate", large, shares)
+    return made
+
+
+def tables(results):
+    return "\n\n".join(sections(results).values())

@@ -2,7 +2,8 @@
 
 A workload's module has four functions. `make(**sizes)` gives `(weights, batches)` as NumPy
 arrays, which every framework gets alike. `in_dezero`, `in_torch` and `in_jax` take the weights
-and give `(model, loss_of)`; frameworks.py builds the training step from those.
+and give `(model, loss_of)`; frameworks.py builds the training step from those. The large ones add
+`multiplications(**sizes)`, the number that the matrix products of one step need.
 """
 
 import importlib

@@ -18,6 +18,12 @@ def make(image, channels, hidden, batch):
     ]
 
 
+def multiplications(image, channels, hidden, batch):
+    pixels = image[1] * image[2]
+    first, second = 9 * pixels * image[0] * channels[0], 9 * pixels // 4 * channels[0] * channels[1]
+    return batch * (2 * first + 3 * (second + (pixels // 16 * channels[1] + 10) * hidden))
+
+
 def in_dezero(weights):
     import dezero.functions as F
     import dezero.layers as L

@@ -17,6 +17,11 @@ def make(layers, width, heads, ids, vocabulary):
     ]
 
 
+def multiplications(layers, width, heads, ids, vocabulary):
+    batch, context = ids  # Causal attention needs half of its two products.
+    return 3 * batch * context * width * (layers * (12 * width + context) + vocabulary)
+
+
 def in_dezero(weights):
     import dezero
     import dezero.functions as F

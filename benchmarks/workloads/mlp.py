@@ -1,5 +1,7 @@
 """A ReLU network with cross-entropy."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from benchmarks.workloads import dense
@@ -11,6 +13,11 @@ def make(sizes, batch):
         (dense.normal(rng, batch, sizes[0]), rng.integers(sizes[-1], size=batch))
         for _ in range(4 * dense.BATCHES)
     ]
+
+
+def multiplications(sizes, batch):
+    first, *rest = (batch * i * o for i, o in pairwise(sizes))
+    return 2 * first + 3 * sum(rest)  # no gradient goes to the data
 
 
 def in_dezero(weights):
