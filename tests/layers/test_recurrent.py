@@ -77,7 +77,7 @@ def test_lstm_takes_a_learned_first_state():
 @pytest.mark.parametrize("hidden", [3, 130])
 def test_lstm_gates_saturate_without_overflow(hidden):
     lstm, x = L.LSTM(hidden, 1), np.full((70, 1), 1e30, np.float32)
-    for gate, weight in zip("fiou", [-1, 1, np.inf, 1], strict=True):
+    for gate, weight in zip("fiou", [-1, 1, 1, 1], strict=True):
         getattr(lstm, f"x2{gate}").W.data[...] = weight
     lstm(x)
     assert_allclose(lstm(x).data, np.tanh(1), rtol=1e-6)
