@@ -5,37 +5,21 @@ step several times slower. Borrowed threads obey `OPENBLAS_NUM_THREADS` and surv
 NumPy uses another BLAS, kernels run on the calling thread.
 """
 
-import ctypes
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dezero.kernels.cpu.jit import jit
+from dezero.kernels.pool import MAX_THREADS, thread_count
+from dezero.kernels.pool import address as _pool
 
 MIN_WORK = 1 << 16
 """The fewest elements that are worth a thread."""
-
-_MAX_THREADS = 64  # the size of the job queue in NumPy's OpenBLAS
-
-
-def _find_pool() -> tuple[int, Callable[[], int]]:
-    """The address of `gotoblas_pthread(count, function, jobs, stride)`, and the thread count."""
-    blas = ctypes.CDLL(np._core._multiarray_umath.__file__)  # type: ignore[attr-defined]
-    for name in ("scipy_openblas_get_num_threads64_", "openblas_get_num_threads"):
-        if hasattr(blas, name) and hasattr(blas, "gotoblas_pthread"):
-            return ctypes.cast(blas.gotoblas_pthread, ctypes.c_void_p).value or 0, getattr(
-                blas, name
-            )
-    return 0, lambda: 1
-
-
-_pool, thread_count = _find_pool()
 
 
 def parallel(function: Callable[..., None]) -> Callable[..., None]:
@@ -51,7 +35,7 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     compiled = jit(entry)
 
     def run(work: int, *args: Any) -> None:
-        compiled(_pool, max(1, min(thread_count(), work // MIN_WORK, _MAX_THREADS)), args)
+        compiled(_pool, max(1, min(thread_count(), work // MIN_WORK, MAX_THREADS)), args)
 
     return run
 
