@@ -22,6 +22,15 @@ def _binary(ufunc: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        return call_function(function, (self, *args), options)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"`np.{function.__name__}(self, ...)`."
+    return method
+
+
 class ArrayLike:
     """Operators and NumPy's methods for a class that has `shape` and `dtype`.
 
@@ -57,9 +66,19 @@ class ArrayLike:
     __mod__, __rmod__ = _binary(np.remainder), _binary(np.remainder, True)
     __pow__, __rpow__ = _binary(np.power), _binary(np.power, True)
     __matmul__, __rmatmul__ = _binary(np.matmul), _binary(np.matmul, True)
+    __divmod__, __rdivmod__ = _binary(np.divmod), _binary(np.divmod, True)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+
+    prod, cumsum, cumprod = _method(np.prod), _method(np.cumsum), _method(np.cumprod)
+    var, std, clip = _method(np.var), _method(np.std), _method(np.clip)
+    ravel, squeeze, repeat = _method(np.ravel), _method(np.squeeze), _method(np.repeat)
+    take, diagonal, trace = _method(np.take), _method(np.diagonal), _method(np.trace)
+    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
+    round = _method(np.round)
 
     def __neg__(self) -> Self:
         return table[np.negative](self)
@@ -122,6 +141,28 @@ class ArrayLike:
         """The last two axes swapped."""
         return self.swapaxes(-1, -2)
 
+    @property
+    def real(self) -> Self:
+        """The same object: its values are real."""
+        return self
+
+    @property
+    def imag(self) -> Any:
+        """Zeros, as a plain array."""
+        return np.zeros_like(self.values())
+
+    def flatten(self, order: str = "C") -> Self:
+        """A copy with one axis. `F.flatten`, in contrast, keeps the first axis."""
+        return self.reshape(-1, order=order).copy()
+
+    def compress(self, condition: Any, axis: int | None = None) -> Self:
+        """The entries along `axis` for which `condition` holds."""
+        return table[np.compress](condition, self, axis)
+
+    def sort(self, *args: Any, **options: Any) -> NoReturn:
+        """Refused, because it would work in place."""
+        raise TypeError("a Variable cannot be sorted in place: use x = np.sort(x)")
+
     def reshape(self, *shape: Any, order: str = "C") -> Self:
         """The same values in a shape given as `2, 3` or as `(2, 3)`."""
         return table[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
@@ -141,6 +182,8 @@ class ArrayLike:
     def copy(self) -> Self:
         """The same values in memory of their own, still in the graph."""
         return self.astype(self.dtype)
+
+    conj = conjugate = copy
 
     def sum(self, axis: Any = None, keepdims: bool = False, **options: Any) -> Self:
         """The sum over `axis`; by default, over all elements."""

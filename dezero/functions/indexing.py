@@ -8,12 +8,14 @@ import numpy as np
 
 from dezero.core.dispatch import implements
 from dezero.core.operation import LinearMap
-from dezero.core.variable import Variable, raw
+from dezero.core.variable import Variable, as_input, raw
 from dezero.cuda import Array
+from dezero.functions.arguments import along, as_inputs, beside, flat_if_none, positions
+from dezero.functions.selection import in_range
 from dezero.kernels import indexing
 from dezero.kernels.reduction import Shape
 
-__all__ = ["GetItem", "get_item"]
+__all__ = ["GetItem", "get_item", "take", "take_along_axis"]
 
 
 def _frozen(index: Any) -> tuple[Any, ...]:
@@ -75,3 +77,59 @@ class Scatter(LinearMap):
 
 implements(indexing.gather)(lambda x, *index: GetItem(index)(x))
 implements(indexing.scatter)(lambda x, shape, *index: Scatter(shape, index)(x))
+
+
+def _integers(name: str, x: Any, indices: Any) -> Array:
+    index = raw(as_inputs(x, indices)[1])
+    if index.dtype.kind == "f" and index.size:
+        raise IndexError(f"{name}: the indices must be integers, not {index.dtype}")
+    return index if index.dtype.kind == "i" else index.astype(np.intp)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Variable:
+    """The entries of `a` at `indices` along `axis`; by default, of the flattened array."""
+    a, axis = flat_if_none(a, axis)
+    return along(a, axis, in_range(_integers("take", a, indices), a.shape[axis], mode))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+    """From each lane of `arr` along `axis`, the entries that the same lane of `indices` names."""
+    arr, axis = flat_if_none(arr, axis)
+    indices = _integers("take_along_axis", arr, indices)
+    if indices.ndim != arr.ndim:
+        raise ValueError(
+            f"take_along_axis: the indices {indices.shape} need as many axes as {arr.shape}"
+        )
+    index = [
+        indices if i == axis else positions(arr, n).reshape((n,) + (1,) * (arr.ndim - i - 1))
+        for i, n in enumerate(arr.shape)
+    ]
+    return arr[tuple(index)]
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: int | None = None) -> Variable:
+    if np.ndim(condition) != 1:
+        raise ValueError(f"compress: the condition must be a vector, not {np.shape(condition)}")
+    return take(a, np.flatnonzero(condition), axis)
+
+
+implements(np.extract)(lambda condition, arr: take(arr, np.flatnonzero(condition)))
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Variable:
+    arr, axis = flat_if_none(arr, axis)
+    return along(arr, axis, beside(arr, np.delete(np.arange(arr.shape[axis]), raw(obj))))
+
+
+@implements(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    counts = np.bincount(raw(x), minlength=minlength)
+    if weights is None:
+        return counts
+    if np.shape(weights) != np.shape(x):
+        raise ValueError(f"bincount: got {np.shape(x)} bins and {np.shape(weights)} weights")
+    return Scatter(counts.shape, (x,))(as_input(weights))

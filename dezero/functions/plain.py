@@ -14,9 +14,13 @@ from dezero.kernels.checks import check_range
 _NAMES = """
     equal not_equal less less_equal greater greater_equal
     logical_and logical_or logical_not logical_xor isnan isinf isfinite signbit
-    sign floor ceil trunc rint round floor_divide
-    all any argmax argmin argsort nonzero count_nonzero allclose isclose array_equal
-    shape ndim size result_type zeros_like ones_like empty_like shares_memory may_share_memory
+    isposinf isneginf isreal iscomplex isrealobj iscomplexobj imag angle
+    sign floor ceil trunc fix rint round around floor_divide spacing
+    all any argmax argmin nanargmax nanargmin argsort argpartition lexsort searchsorted digitize
+    nonzero flatnonzero argwhere count_nonzero isin allclose isclose array_equal array_equiv
+    diag_indices_from tril_indices_from triu_indices_from array2string array_str
+    shape ndim size result_type can_cast common_type shares_memory may_share_memory
+    zeros_like ones_like empty_like
 """
 
 
@@ -29,6 +33,12 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-for _function in (*(getattr(np, name) for name in _NAMES.split()), check_range):
-    table[_function] = _on_values(_function)
-    no_derivative.add(_function)
+def _register(key: Any, function: Callable[..., Any]) -> None:
+    table[key] = _on_values(function)
+    no_derivative.add(key)
+
+
+for _function in (*(getattr(np, n) for n in _NAMES.split()), np.linalg.matrix_rank, check_range):
+    _register(_function, _function)
+    if isinstance(_function, np.ufunc) and _function.nin == 2:
+        _register((_function, "outer"), _function.outer)

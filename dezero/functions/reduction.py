@@ -6,29 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from dezero.core.dispatch import implements
 from dezero.core.operation import LinearMap, Operation
-from dezero.core.variable import Variable
+from dezero.core.variable import Variable, raw
 from dezero.cuda import Array
-from dezero.kernels.dtypes import as_float, widened
+from dezero.functions.arguments import as_inputs, cast, kept_shape, merged_last, reduced_axes
+from dezero.kernels.dtypes import accumulator, as_float, widened
 from dezero.kernels.reduction import Shape, total
 
 __all__ = ["Max", "Min", "Sum", "average", "max", "mean", "min", "sum"]
-
-
-def reduced_axes(axis: Any, ndim: int) -> Shape:
-    """`axis` (None, an integer or several) as a tuple of non-negative axes."""
-    if axis is None or (ndim == 0 and axis in (0, -1)):
-        return tuple(range(ndim))
-    return normalize_axis_tuple(axis, ndim)
-
-
-def kept_shape(shape: Shape, axis: Any) -> Shape:
-    """The shape that a reduction has with `keepdims=True`."""
-    axes = reduced_axes(axis, len(shape))
-    return tuple([1 if i in axes else n for i, n in enumerate(shape)])
 
 
 class Reduction(Operation):
@@ -68,8 +55,8 @@ class Mean(Reduction, LinearMap):
         return x.mean(axis=self.axes(x), keepdims=self.keepdims)
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        count = builtins.max(math.prod([x.shape[i] for i in self.axes(x)]), 1)
-        share = (widened(self.unreduce(gy, x)) / count).astype(gy.dtype, copy=False)
+        size = builtins.max(math.prod([x.shape[i] for i in self.axes(x)]), 1)
+        share = (widened(self.unreduce(gy, x)) / size).astype(gy.dtype, copy=False)
         return np.broadcast_to(share, x.shape)
 
 
@@ -88,14 +75,14 @@ class Max(Reduction):
         return x.max(axis=self.axes(x), keepdims=self.keepdims)
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        picked, count = self._picked(y, x)
+        picked, ties = self._picked(y, x)
         share = widened(self.unreduce(gy, x))
-        return np.where(picked, share / count.astype(share.dtype), 0)
+        return np.where(picked, share / ties.astype(share.dtype), 0)
 
     def jvp(self, tangents: Sequence[Array], y: Array, x: Array) -> Array:
-        picked, count = self._picked(y, x)
+        picked, ties = self._picked(y, x)
         shared = as_float(np.where(picked, tangents[0], 0)).sum(self.axes(x), keepdims=True)
-        return (shared / count).reshape(y.shape)
+        return (shared / ties).reshape(y.shape)
 
     def _picked(self, y: Array, x: Array) -> tuple[Array, Array]:
         picked = (x == self.unreduce(y, x)) | (x != x)
@@ -119,14 +106,71 @@ def min(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     return Min(axis, keepdims)(x)
 
 
-def _with_dtype(reduce: Callable[..., Variable]) -> Callable[..., Variable]:
-    def call(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Variable:
-        return reduce(a if dtype is None else a.astype(dtype, copy=False), axis, keepdims)
+def masked(a: Any, where: Any, fill: Any) -> Any:
+    """`a` with `fill` in the places that a reduction's `where=` argument leaves out."""
+    return a if where is True else np.where(mask_of(a, where), a, fill)
+
+
+def mask_of(a: Any, where: Any) -> Array:
+    """A reduction's `where=` argument as a boolean array in the shape of `a`."""
+    return np.broadcast_to(raw(as_inputs(a, where)[1]).astype(bool), a.shape)
+
+
+def count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """How many elements go into each result of a reduction of the floating `a`."""
+    axes = reduced_axes(axis, a.ndim)
+    if where is True:
+        return math.prod([a.shape[i] for i in axes])
+    return mask_of(a, where).sum(axis=axes, keepdims=keepdims).astype(accumulator(a.dtype))
+
+
+@implements(np.sum)
+def _sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Variable:
+    y = Sum(axis, keepdims)(masked(cast(a, dtype), where, 0))
+    return cast(y if initial is None else y + initial, dtype)
+
+
+@implements(np.mean)
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Variable:
+    a = cast(a, dtype)
+    if where is True:
+        return cast(Mean(axis, keepdims)(a), dtype)
+    wide = widened(a)
+    y = _sum(wide, axis, keepdims=keepdims, where=where) / count(wide, axis, keepdims, where)
+    return cast(y, a.dtype if a.dtype.kind == "f" else dtype)
+
+
+def _extreme(reduce: Callable[..., Variable]) -> Callable[..., Variable]:
+    def call(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Variable:
+        if initial is None:
+            if where is not True:
+                raise ValueError(f"{reduce.__name__}: where= needs initial= as well")
+            return reduce(a, axis, keepdims)
+        a, initial = as_inputs(a, initial)
+        lanes = merged_last(masked(a, where, initial), axis)
+        first = np.broadcast_to(cast(initial, a.dtype), (*lanes.shape[:-1], 1))
+        y = reduce(np.concatenate([first, lanes], -1), -1)
+        return y.reshape(kept_shape(a.shape, axis)) if keepdims else y
 
     return call
 
 
-implements(np.sum)(_with_dtype(sum))
-implements(np.mean)(_with_dtype(mean))
-implements(np.max, np.amax)(lambda a, axis=None, *, keepdims=False: max(a, axis, keepdims))
-implements(np.min, np.amin)(lambda a, axis=None, *, keepdims=False: min(a, axis, keepdims))
+implements(np.max, np.amax)(_extreme(max))
+implements(np.min, np.amin)(_extreme(min))
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
+    return max(a, axis, keepdims) - min(a, axis, keepdims)

@@ -8,6 +8,8 @@ from dezero.core.dispatch import implements, table
 from dezero.core.operation import Elementwise
 from dezero.core.variable import Variable, as_operand, raw
 from dezero.cuda import Array
+from dezero.functions.arguments import as_inputs
+from dezero.kernels.checks import check_range
 
 __all__ = ["Clip", "clip", "maximum", "minimum", "where"]
 
@@ -38,6 +40,8 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     """
     if x is None and y is None:
         return table[np.nonzero](condition)
+    if x is None or y is None:
+        raise ValueError("where: give both x and y, or neither")
     like = next((raw(v) for v in (x, y) if hasattr(v, "shape")), None)
     return Where(raw(as_operand(condition, like)).astype(bool))(x, y)
 
@@ -80,6 +84,30 @@ def minimum(x0: Any, x1: Any) -> Variable:
     return Minimum()(x0, x1)
 
 
+class Fmax(Elementwise):
+    """The greater of x0 and x1, or the one that is not NaN."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return np.fmax(x0, x1)
+
+    def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return np.where(x0 != x0, 0, _share(gy, x0, x1, y))
+
+    def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
+        return self.gx0(gy, y, x1, x0)
+
+
+class Fmin(Fmax):
+    """The lesser of x0 and x1, or the one that is not NaN."""
+
+    def forward(self, x0: Array, x1: Array) -> Array:
+        return np.fmin(x0, x1)
+
+
+implements(np.fmax)(lambda x0, x1: Fmax()(x0, x1))
+implements(np.fmin)(lambda x0, x1: Fmin()(x0, x1))
+
+
 class Clip(Elementwise):
     """x limited to constant bounds, either of which may be None."""
 
@@ -106,3 +134,61 @@ def clip(x: Any, x_min: Any, x_max: Any) -> Variable:
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     return clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select: got {len(condlist)} conditions and {len(choicelist)} choices")
+    *choices, y = as_inputs(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        y = where(condition, choice, y)
+    return y
+
+
+def in_range(index: Array, length: int, mode: str) -> Array:
+    """An index as NumPy's `mode="wrap"` or `mode="clip"` reads it."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    if mode == "clip":
+        return np.minimum(np.maximum(index, 0), length - 1)
+    return index % length if mode == "wrap" else index
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    index, *choices = as_inputs(a, *choices)
+    if index.dtype.kind == "f":
+        raise TypeError(f"choose: the indices must be integers, not {index.dtype}")
+    index = in_range(raw(index), len(choices), mode)
+    index = check_range(index, 0, len(choices) - 1, "choose: the indices")
+    return _select([index == i for i in range(len(choices))], choices)
+
+
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    if not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim:
+        condlist = [condlist]
+    if len(funclist) - len(condlist) not in (0, 1):
+        raise ValueError(f"piecewise: got {len(condlist)} conditions and {len(funclist)} pieces")
+    masks = [raw(mask).astype(bool) for mask in as_inputs(x, *condlist)[1:]]
+    if len(funclist) > len(masks):
+        masks.append(sum(masks) == 0)
+    y = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        with np.errstate(all="ignore"):  # each piece is also evaluated outside its domain
+            y = where(mask, piece(where(mask, x, 1), *args, **kw) if callable(piece) else piece, y)
+    return y
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy:
+        raise TypeError("nan_to_num: a Variable cannot be changed in place. Drop copy=False")
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    fills = [nan, largest if posinf is None else posinf, -largest if neginf is None else neginf]
+    return _select([x != x, x == np.inf, x == -np.inf], fills, x)

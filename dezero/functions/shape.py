@@ -9,14 +9,16 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dezero.core.dispatch import implements
 from dezero.core.operation import LinearMap
-from dezero.core.variable import Variable, as_input, as_operand, constant
+from dezero.core.operators import ArrayLike
+from dezero.core.variable import Variable, as_input, constant
 from dezero.cuda import Array
+from dezero.functions.arguments import as_inputs, cast, permuted
 from dezero.kernels import reduction
 from dezero.kernels.reduction import as_shape, broadcasts_to
 
 __all__ = [
-    "BroadcastTo", "Reshape", "SumTo", "Transpose", "astype", "broadcast_to", "concatenate",
-    "expand_dims", "flatten", "reshape", "squeeze", "stack", "sum_to", "swapaxes", "transpose",
+    "BroadcastTo", "Reshape", "SumTo", "Transpose", "astype", "broadcast_to",
+    "expand_dims", "flatten", "moveaxis", "reshape", "squeeze", "sum_to", "swapaxes", "transpose",
 ]  # fmt: skip
 
 
@@ -63,7 +65,6 @@ def _expand_dims(a: Any, axis: Any) -> Variable:
     return reshape(a, [1 if i in new else next(lengths) for i in range(ndim)])
 
 
-@implements(np.squeeze)
 def squeeze(x: Any, axis: Any = None) -> Variable:
     """`x` without the given axes of length 1; by default, without all of them."""
     x = as_input(x)
@@ -89,18 +90,35 @@ class Transpose(LinearMap):
         return gy.transpose(sorted(range(gy.ndim), key=lambda i: self.axes[i] % gy.ndim))  # type: ignore[index]
 
 
-@implements(np.transpose)
 def transpose(x: Any, axes: Any = None) -> Variable:
     """`x` with its axes in the given order; by default, reversed."""
     return Transpose(axes)(x)
 
 
-@implements(np.swapaxes)
 def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
     """`x` with two axes exchanged."""
     x = as_input(x)
     i, j = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
     return transpose(x, [{i: j, j: i}.get(k, k) for k in range(x.ndim)])
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
+    """`a` with one axis or several moved to new places; the others keep their order."""
+    a = as_input(a)
+    source, destination = (normalize_axis_tuple(axes, a.ndim) for axes in (source, destination))
+    if len(source) != len(destination):
+        raise ValueError(f"moveaxis: cannot move the axes {source} to the places {destination}")
+    moved = dict(zip(destination, source, strict=True))
+    stay = (i for i in range(a.ndim) if i not in source)
+    return permuted(a, [moved[i] if i in moved else next(stay) for i in range(a.ndim)])
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Any, axis: int, start: int = 0) -> Variable:
+    axis = normalize_axis_index(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis_index(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
 
 
 class BroadcastTo(LinearMap):
@@ -118,7 +136,6 @@ class BroadcastTo(LinearMap):
         return reduction.sum_to(gy, x.shape)
 
 
-@implements(np.broadcast_to)
 def broadcast_to(x: Any, shape: Any) -> Variable:
     """`x` repeated to fill `shape`."""
     x = as_input(x)
@@ -145,43 +162,6 @@ def sum_to(x: Any, shape: Any) -> Variable:
     return x if x.shape == as_shape(shape) else SumTo(shape)(x)
 
 
-class Concatenate(LinearMap):
-    """Joins arrays along an axis that they have."""
-
-    def __init__(self, axis: int = 0) -> None:
-        self.axis = axis
-
-    def forward(self, *xs: Array) -> Array:
-        return np.concatenate(xs, axis=self.axis)
-
-    def vjp(self, needs: Sequence[bool], gy: Array, y: Array, *xs: Array) -> list[Array]:
-        axis, start, gxs = self.axis % gy.ndim, 0, []
-        for need, x in zip(needs, xs, strict=True):
-            part = slice(start, start + x.shape[axis])
-            gxs.append(gy[(slice(None),) * axis + (part,)] if need else None)
-            start = part.stop
-        return gxs
-
-
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Variable:
-    """The arrays joined along `axis`; with None, flattened first."""
-    xs = [reshape(x, -1) for x in arrays] if axis is None else list(arrays)
-    y = Concatenate(axis or 0)(*xs)
-    return y if dtype is None else astype(y, dtype, copy=False)
-
-
-@implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Variable:
-    """Arrays of one shape joined along a new axis."""
-    xs = list(arrays)
-    like = next((x for x in xs if hasattr(x, "shape")), None)
-    xs = [as_input(as_operand(x, like)) for x in xs]
-    if len(shapes := {x.shape for x in xs}) != 1:
-        raise ValueError(f"stack: needs arrays of one shape, not {sorted(shapes)}")
-    return concatenate([_expand_dims(x, axis) for x in xs], axis, dtype=dtype)
-
-
 class AsType(LinearMap):
     """A copy in another dtype. The engine casts the gradient back."""
 
@@ -206,3 +186,28 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Variable:
         return x
     rounds = dtype.kind == "b" or (dtype.kind in "iu" and x.dtype.kind == "f")
     return constant(x.values().astype(dtype)) if rounds else AsType(dtype)(x)
+
+
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> tuple[Variable, ...]:
+    xs = as_inputs(*args)
+    shape = np.broadcast_shapes(*(x.shape for x in xs))
+    return tuple(broadcast_to(x, shape) for x in xs)
+
+
+@implements(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    if not isinstance(fill_value, ArrayLike):
+        return np.full_like(a.values(), fill_value, dtype, shape=shape)
+    fill_value = cast(fill_value, a.dtype if dtype is None else dtype)
+    return broadcast_to(fill_value, a.shape if shape is None else shape)
+
+
+# The book calls the first argument x; these give it NumPy's name.
+implements(np.squeeze)(lambda a, axis=None: squeeze(a, axis))
+implements(np.transpose)(lambda a, axes=None: Transpose(axes)(a))
+implements(np.swapaxes)(lambda a, axis1, axis2: swapaxes(a, axis1, axis2))
+implements(np.broadcast_to)(lambda array, shape: broadcast_to(array, shape))
+implements(np.ravel)(lambda a, order="C": reshape(a, -1, order))
+implements(np.copy)(lambda a: a.copy())
+implements(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x, /: swapaxes(x, -1, -2))

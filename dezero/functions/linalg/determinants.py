@@ -1,0 +1,103 @@
+"""Determinants. Their gradient is the matrix of cofactors, which singular matrices have too."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dezero.core.dispatch import implements
+from dezero.core.operation import Operation
+from dezero.core.variable import Variable, raw
+from dezero.cuda import Array
+from dezero.functions.arguments import beside
+from dezero.functions.cumulative import product_of_others
+from dezero.functions.linalg.matrices import as_matrices, epsilon, largest, mT, refuse
+from dezero.kernels.dispatch import kernel
+from dezero.kernels.indexing import gather
+
+BY_MINORS = 4
+"""Up to this size, cofactors are smaller determinants, and so exact at every order."""
+
+
+@kernel
+def _cofactors_by_svd(a: Array) -> Array:
+    U, s, Vh = np.linalg.svd(a, full_matrices=False)
+    sign = np.sign(np.linalg.det(U @ Vh))
+    return (U * (sign[..., None] * product_of_others(s))[..., None, :]) @ Vh
+
+
+class Cofactors(Operation):
+    """det(a) inv(a)ᵀ, also where `a` has no inverse. Its own derivative needs one."""
+
+    def forward(self, a: Array) -> Array:
+        return _cofactors_by_svd(a)
+
+    def gx(self, gy: Array, y: Array, a: Array) -> Array:
+        inverse = mT(np.linalg.inv(a))
+        refuse(
+            largest(a) * largest(inverse) > 0.01 / epsilon(a),
+            f"det: above {BY_MINORS} rows, a singular matrix has a first derivative only",
+        )
+        return (gy * y).sum(axis=(-2, -1), keepdims=True) * inverse - y @ mT(gy) @ inverse
+
+
+implements(_cofactors_by_svd)(lambda a: Cofactors()(a))
+
+
+def _cofactors(a: Array) -> Array:
+    n = a.shape[-1]
+    if n > BY_MINORS:
+        return _cofactors_by_svd(a)
+    if n < 2:
+        return np.ones_like(a)
+    others = beside(a, [[j for j in range(n) if j != i] for i in range(n)])
+    minors = gather(a, ..., others[:, None, :, None], others[None, :, None, :])
+    return np.linalg.det(minors) * beside(a, (-1) ** np.add.outer(range(n), range(n)), a.dtype)
+
+
+class Det(Operation):
+    """The determinant."""
+
+    def forward(self, a: Array) -> Array:
+        return np.linalg.det(a)
+
+    def gx(self, gy: Array, y: Array, a: Array) -> Array:
+        if type(a) is type(y) is np.ndarray and not (abs(y) < np.finfo(y.dtype).tiny).any():
+            return (gy * y)[..., None, None] * mT(np.linalg.inv(a))
+        return gy[..., None, None] * _cofactors(a)
+
+    def jvp(self, tangents: Sequence[Array], y: Array, a: Array) -> Array:
+        return (tangents[0] * _cofactors(a)).sum(axis=(-2, -1))
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Variable:
+    """The determinant of each matrix in (..., N, N)."""
+    return Det()(as_matrices("det", a, square=True))
+
+
+class SlogdetResult(NamedTuple):
+    """The determinant is `sign * exp(logabsdet)`. The sign is a plain array."""
+
+    sign: Array
+    logabsdet: Variable
+
+
+class Slogdet(Operation):
+    """The sign of the determinant, and the logarithm of its magnitude."""
+
+    def forward(self, a: Array) -> tuple[Array, ...]:
+        return tuple(np.linalg.slogdet(a))
+
+    def gx(self, gy: Array, y: Array, a: Array) -> Array:
+        return gy[1][..., None, None] * mT(np.linalg.inv(a))
+
+    def jvp(self, tangents: Sequence[Array], y: Array, a: Array) -> tuple[None, Array]:
+        return None, (tangents[0] * mT(np.linalg.inv(a))).sum(axis=(-2, -1))
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> SlogdetResult:
+    """The determinants of (..., N, N) as signs and logarithms, which do not overflow."""
+    sign, logabsdet = Slogdet()(as_matrices("slogdet", a, square=True))
+    return SlogdetResult(raw(sign), logabsdet)
