@@ -267,7 +267,7 @@ def _checked(data: Any) -> Array:
     if data.dtype.kind not in "fiub":
         kind = "complex numbers" if data.dtype.kind == "c" else "data"
         raise TypeError(f"{kind} of dtype {data.dtype} cannot be differentiated: use real numbers")
-    return data
+    return data.as_array() if hasattr(data, "as_array") else data  # a stand-in may be a scalar
 
 
 def constant(data: Array) -> Variable:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from dezero.kernels.dispatch import LARGE, Kernel
 from dezero.kernels.reduction import Shape
 from dezero.tracing import primitives as P
 from dezero.tracing.arranging import as_index, with_region
+from dezero.tracing.device import traced_cupy
 from dezero.tracing.errors import CompileError, users_line
 from dezero.tracing.general import trial
 from dezero.tracing.ir import Node, Primitive, Program, Value, leaves, substitute
@@ -110,8 +110,8 @@ class Trace:
         if kernel in declared:
             return self.record(declared[kernel], args, {})
 
-        start, failure = len(self.nodes), self.failure
         before = {i: x.value for i, x in enumerate(args) if type(x) is Tracer}
+        start, failure = len(self.nodes), self.failure
         try:
             result = kernel.reference(*args)
         except CompileError:  # It needs concrete arrays, and nobody has declared its shape rule.
@@ -179,36 +179,6 @@ def _verified(primitive: Primitive, outputs: tuple[Value, ...]) -> Primitive:
     return dataclasses.replace(primitive, run=run)
 
 
-class _DeviceModule:
-    """CuPy as a traced function sees it: what takes arrays goes through NumPy's protocols."""
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(np, name, None)
-        if name in ("asarray", "ascontiguousarray"):
-            convert = getattr(sys.modules["cupy"], name)
-            return lambda x, *a, **k: (
-                x if type(x) is Tracer and not (a or k) else convert(x, *a, **k)
-            )
-        return getattr(sys.modules["cupy"], name) if found is None else _either(found, name)
-
-
-def _either(function: Any, name: str) -> Any:
-    on_device = getattr(sys.modules["cupy"], name, function)
-    if not isinstance(function, np.ufunc | type(np.sum)):
-        return on_device
-    if isinstance(function, np.ufunc):
-        return function
-
-    def call(*args: Any, **options: Any) -> Any:
-        traced = any(isinstance(x, StandIn) for x in leaves((args, options)))
-        return (function if traced else on_device)(*args, **options)
-
-    return call
-
-
-_DEVICE = _DeviceModule()
-
-
 class Tracer(StandIn):
     """Stands for an array. A write in place gives it a new Value, which its views then follow.
 
@@ -223,10 +193,14 @@ class Tracer(StandIn):
 
     def __init__(self, trace: Trace, value: Value, gpu: bool) -> None:
         self.trace, self.shape, self.dtype = trace, value.shape, value.dtype
-        self.array_module = _DEVICE if gpu else np
+        self.array_module = traced_cupy if gpu else np
         self._value: Value | None = value
         self._view: Node | None = None  # how it derives from `parent`
         self._shares = True  # False if it may be a copy of `parent` instead
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # so that isinstance(x, np.ndarray) takes the eager branch
+        return np.ndarray if self.array_module is np and not self.scalar else Tracer
 
     @property
     def value(self) -> Value:
