@@ -19,6 +19,7 @@ from dezero.kernels.windows import (
     count_windows,
     get_conv_outsize,
     get_deconv_outsize,
+    sum_type,
 )
 
 __all__ = ["Conv2d", "Deconv2d", "conv1d", "conv2d", "conv2d_simple", "deconv2d"]
@@ -110,7 +111,7 @@ def conv2d_simple(x: Any, W: Any, b: Any = None, stride: Any = 1, pad: Any = 0) 
     x, W, f = as_input(x), as_input(W), Conv2d(stride, pad)
     f.check(x, W, None, transposed=False)
     col = im2col(x, W.shape[2:], stride, pad)
-    y = linear(col, W.reshape(len(W), col.shape[1]).T.astype(kernels.result_type(x, W)), b)
+    y = linear(col, W.reshape(len(W), col.shape[1]).T.astype(sum_type(x, W)), b)
     counts = count_windows(x.shape[2:], W.shape[2:], f.stride, f.pad)
     return y.reshape(len(x), *counts, len(W)).transpose(0, 3, 1, 2)
 

@@ -54,8 +54,8 @@ class _Patches(LinearMap):
 
     def fold(self, col: Array, input_shape: Shape) -> Array:
         axes, lengths, shape = self.layout(input_shape)
-        # As in the book, a matrix may come in any shape that has its elements in order.
-        if col.shape != shape and not (self.to_matrix and col.size == math.prod(shape)):
+        regrouped = self.to_matrix and col.size == math.prod(shape) and col.shape != shape[::-1]
+        if col.shape != shape and not regrouped:  # such as (N·OH·OW·C, KH·KW), which programs use
             raise ValueError(f"images {input_shape} need columns {shape}, not {col.shape}")
         patches = col.reshape(lengths).transpose([axes.index(i) for i in range(6)])
         return windows.fold(patches, input_shape[2:], self.stride, self.pad, self.dilation)

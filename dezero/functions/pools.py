@@ -84,8 +84,11 @@ def pooling_simple(x: Any, kernel_size: Any, stride: Any = 1, pad: Any = 0) -> V
     inside = im2col_array(xp.ones((1, 1, *x.shape[2:]), bool), *f.settings)
     planes = x.reshape(math.prod(x.shape[:2]), 1, *x.shape[2:])
     col = im2col(planes, *f.settings).reshape(len(planes), *inside.shape)
-    col = np.where(inside, col, kernels.lowest(x.dtype)).reshape(-1, inside.shape[1])
-    return col[xp.arange(len(col)), raw(col).argmax(axis=1)].reshape(*x.shape[:2], *counts)
+    values = raw(col)
+    best = np.where(inside, values, kernels.lowest(x.dtype)).max(axis=2, keepdims=True)
+    winners = (inside & ((values == best) | (values != values))).argmax(axis=2).reshape(-1)
+    rows = col.reshape(len(winners), inside.shape[1])
+    return rows[xp.arange(len(rows)), winners].reshape(*x.shape[:2], *counts)
 
 
 class Pick(LinearMap):

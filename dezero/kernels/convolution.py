@@ -8,23 +8,15 @@ the other two, to any order. Callers have checked the shapes.
 import math
 from typing import Any
 
-import numpy as np
-
 from dezero import cuda
 from dezero.cuda import Array
 from dezero.kernels.dispatch import primitive, tuned_kernel
 from dezero.kernels.dtypes import accumulator
 from dezero.kernels.reduction import total
-from dezero.kernels.windows import Pair, count_windows, fold, unfold
+from dezero.kernels.windows import Pair, count_windows, fold, sum_type, unfold
 
 _PATCH_ELEMENTS = {"numpy": 1 << 20, "cupy": 1 << 26}  # held at once, unless one sample has more
 _PRODUCTS_PER_ELEMENT = 64  # a matrix product does this many in the time that NumPy takes for one
-
-
-def result_type(*arrays: Array | None) -> np.dtype[Any]:
-    """NumPy's promotion, except that sums of integers get 64 bits."""
-    dtype = np.result_type(*[x.dtype for x in arrays if x is not None])
-    return np.result_type(dtype, np.int64) if dtype.kind in "biu" else dtype
 
 
 def _batches(maps: Array, patch: int) -> list[slice]:
@@ -57,7 +49,7 @@ def conv2d(
     x: Array, W: Array, b: Array | None, stride: Pair, pad: Pair, dilation: Pair, groups: int
 ) -> Array:
     """Feature maps from the images `x`, plus b (O,)."""
-    kernel, dtype = W.shape[2:], result_type(x, W, b)
+    kernel, dtype = W.shape[2:], sum_type(x, W, b)
     counts = count_windows(x.shape[2:], kernel, stride, pad, dilation)
     y = cuda.get_array_module(x).empty((len(x), len(W), *counts), dtype)
     filters = _matrices(W, 1, groups, dtype)
@@ -76,7 +68,7 @@ def deconv2d(
     groups: int,
 ) -> Array:  # fmt: skip
     """Images of `size` (H, W) from the feature maps `x`, plus b (C,)."""
-    window, dtype = (W.shape[1] * groups, *W.shape[2:]), result_type(x, W, b)
+    window, dtype = (W.shape[1] * groups, *W.shape[2:]), sum_type(x, W, b)
     y = cuda.get_array_module(x).empty((len(x), window[0], *size), dtype)
     filters = _matrices(W, 1, groups, dtype).swapaxes(1, 2)
     for batch in _batches(x, math.prod(window)):
@@ -93,7 +85,7 @@ def conv2d_backward_weight(
     gy: Array, x: Array, kernel: Pair, stride: Pair, pad: Pair, dilation: Pair, groups: int
 ) -> Array:
     """Filters of size `kernel` from the feature maps `gy` and the images `x`."""
-    shape, dtype = (gy.shape[1], x.shape[1] // groups, *kernel), result_type(gy, x)
+    shape, dtype = (gy.shape[1], x.shape[1] // groups, *kernel), sum_type(gy, x)
     gW = cuda.get_array_module(x).zeros(shape, accumulator(dtype))
     for batch in _batches(gy, x.shape[1] * math.prod(kernel)):
         patches = _matrices(unfold(x[batch], kernel, stride, pad, dilation), 3, groups, dtype)

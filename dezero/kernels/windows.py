@@ -83,6 +83,12 @@ def taps(
         yield (i, j), (..., rows, columns), (..., ys, xs)
 
 
+def sum_type(*arrays: Array | None) -> np.dtype[Any]:
+    """NumPy's promotion, except that integers get 64 bits, as in its sums."""
+    dtype = np.result_type(*[x.dtype for x in arrays if x is not None])
+    return np.result_type(dtype, np.int64) if dtype.kind in "biu" else dtype
+
+
 @primitive()
 def unfold(x: Array, kernel: Pair, stride: Pair, pad: Pair, dilation: Pair) -> Array:
     """The windows (C, KH, KW, N, OH, OW) of x (N, C, H, W), with zeros for the padding."""
@@ -98,7 +104,7 @@ def unfold(x: Array, kernel: Pair, stride: Pair, pad: Pair, dilation: Pair) -> A
 def fold(patches: Array, size: Pair, stride: Pair, pad: Pair, dilation: Pair) -> Array:
     """The transpose of `unfold`: images (N, C, *size), with overlapping windows added up."""
     channels, *kernel, samples = patches.shape[:4]
-    x = cuda.get_array_module(patches).zeros((samples, channels, *size), patches.dtype)
+    x = cuda.get_array_module(patches).zeros((samples, channels, *size), sum_type(patches))
     for (i, j), windows, pixels in taps(size, kernel, stride, pad, dilation):
         x[pixels] += patches[:, i, j][windows].swapaxes(0, 1)
     return x
