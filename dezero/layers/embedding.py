@@ -11,12 +11,17 @@ from dezero.layers.layer import Layer
 
 
 class EmbedID(Layer):
-    """Maps integer ids (...) in [0, in_size) to learned vectors (..., out_size)."""
+    """Maps integer ids (...) in [0, in_size) to learned vectors (..., out_size).
 
-    def __init__(self, in_size: int, out_size: int, dtype: Any = np.float32) -> None:
+    They start as normal numbers, scaled by 1 / sqrt(fan_in).
+    """
+
+    def __init__(
+        self, in_size: int, out_size: int, dtype: Any = np.float32, fan_in: int = 1
+    ) -> None:
         check_size("EmbedID", in_size=in_size, out_size=out_size)
         self.in_size, self.out_size = in_size, out_size
-        self.W = Parameter(scaled_normal((in_size, out_size), 1, dtype), name="W")
+        self.W = Parameter(scaled_normal((in_size, out_size), fan_in, dtype), name="W")
 
     def forward(self, x: Any) -> Variable:
         return F.embed_id(x, self.W)

@@ -1,4 +1,5 @@
 """Whole networks."""
 
 from dezero.layers import Layer
+from dezero.models.gpt import GPT
 from dezero.models.model import MLP, Model, Sequential

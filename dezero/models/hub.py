@@ -7,6 +7,7 @@ from typing import Any
 
 from dezero.cuda import Array
 from dezero.optional import require
+from dezero.utils.storage import load_arrays
 
 
 def find(source: str | PathLike[str], name: str) -> Path:
@@ -39,11 +40,5 @@ def read_config(source: str | PathLike[str]) -> dict[str, Any]:
 
 def read_arrays(source: str | PathLike[str]) -> dict[str, Array]:
     """The NumPy arrays of the model's `model.safetensors`, by name."""
-    safetensors, path = require("safetensors", "hub"), find(source, "model.safetensors")
-    try:
-        return require("safetensors.numpy", "hub").load_file(path)
-    except (safetensors.SafetensorError, TypeError) as error:  # NumPy has no bfloat16
-        raise ValueError(
-            f"from_pretrained: cannot read {path} ({error}). It must be a whole safetensors file "
-            "of float16, float32 or float64 weights"
-        ) from error
+    path = find(source, "model.safetensors")
+    return load_arrays(path, max_bytes=path.stat().st_size)  # the format has no compression
