@@ -13,7 +13,7 @@ from dezero.compiler.lowering.memory import memory_order
 from dezero.compiler.lowering.steps import Schedule
 from dezero.compiler.passes import optimize, simplify
 from dezero.cuda import Array
-from dezero.kernels import activation, linear, reduction, updates
+from dezero.kernels import activation, linear, recurrent, reduction, updates
 from dezero.kernels.dispatch import LARGE, Kernel
 from dezero.kernels.reduction import Shape
 from dezero.tracing.ir import Node, Program, Value
@@ -22,7 +22,7 @@ from dezero.tracing.replay import replay
 Run = Callable[..., tuple[Array, ...]]
 
 # Their references become better code than a call to the tuned version, at any size.
-_FUSED_FAMILIES = {module.__name__ for module in (linear, reduction, updates)}
+_FUSED_FAMILIES = {module.__name__ for module in (linear, recurrent, reduction, updates)}
 _FUSED_KERNELS = {activation.relu, activation.relu_backward, activation.sigmoid}
 
 

@@ -187,7 +187,8 @@ class _Lowering:
 
     def product(self, node: Node, a: View, b: View) -> View:
         if b.strides[-1] > 1 and self.right_uses[node.args[1]] > 2:  # transpose it once for all
-            b = self.copies[b] = self.copies.get(b) or self.copy(b)
+            self.copies[b] = self.copies.get(b) or self.copy(b)
+            b = self.copies[b]
         c = View.new(node.outputs[0].shape, a.dtype)
         a, b = (x.broadcast_to(c.shape[:-2] + x.shape[-2:]) for x in (a, b))
         self.steps.append(Product(a, b, c))

@@ -11,7 +11,8 @@ from dezero.compiler.native.instructions import astype, emit
 from dezero.compiler.native.library import VECTOR_BYTES
 
 _LONG_SUM = 1024  # a float32 sum of more terms is kept in float64, to match NumPy's pairwise one
-_COST = {"load": 2, "divide": 3, "sqrt": 3, "exp": 12, "tanh": 14, "log": 16, "log1p": 20}
+_POLYNOMIALS = {"exp": 12, "tanh": 14, "log": 16, "log1p": 20}
+_COST = {"load": 2, "divide": 3, "sqrt": 3, **_POLYNOMIALS}  # an addition costs 1
 _WORK_PER_THREAD = 400_000
 
 
@@ -46,7 +47,9 @@ class _Loop:
     def __init__(self, code: KernelCode, kernel: LoopKernel) -> None:
         self.code, self.kernel, self.shape = code, kernel, kernel.shape
         floats = [i.dtype.itemsize for i in kernel.body if i.dtype.kind == "f"]
-        self.lanes = min(VECTOR_BYTES // min(floats, default=4), self.shape[-1])
+        # A polynomial is one long chain of dependent steps. Two at a time keep the processor busy.
+        chains = 2 if any(i.name in _POLYNOMIALS for i in kernel.body) else 1
+        self.lanes = min(chains * VECTOR_BYTES // min(floats, default=4), self.shape[-1])
         self.registers: dict[Store, Register] = {}
         self.invariants = {
             i: code.operand(i, x.dtype).load(1)
