@@ -7,9 +7,8 @@ import numpy as np
 
 from dezero.cuda import Array
 from dezero.kernels import checks, convolution, indexing, pooling, random, windows
-from dezero.kernels.convolution import result_type
 from dezero.kernels.dispatch import Kernel
-from dezero.kernels.windows import Pair, count_windows
+from dezero.kernels.windows import Pair, count_windows, sum_type
 from dezero.tracing.arranging import gathered_shape
 from dezero.tracing.ir import Layout, Primitive
 
@@ -42,15 +41,15 @@ def _conv2d(
     x: Array, W: Array, b: Array, stride: Pair, pad: Pair, dilation: Pair, _: int
 ) -> Layout:
     counts = count_windows(x.shape[2:], W.shape[2:], stride, pad, dilation)
-    return (len(x), len(W), *counts), result_type(x, W, b)
+    return (len(x), len(W), *counts), sum_type(x, W, b)
 
 
 def _deconv2d(x: Array, W: Array, b: Array, size: Pair, *settings: Any) -> Layout:
-    return (len(x), W.shape[1] * settings[-1], *size), result_type(x, W, b)
+    return (len(x), W.shape[1] * settings[-1], *size), sum_type(x, W, b)
 
 
 def _conv2d_backward_weight(gy: Array, x: Array, kernel: Pair, *settings: Any) -> Layout:
-    return (gy.shape[1], x.shape[1] // settings[-1], *kernel), result_type(gy, x)
+    return (gy.shape[1], x.shape[1] // settings[-1], *kernel), sum_type(gy, x)
 
 
 declare(checks.check_range, lambda x, *_: (x.shape, x.dtype), effect=True)
