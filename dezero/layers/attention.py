@@ -112,10 +112,10 @@ class MultiHeadAttention(Layer):
 
     def _heads(self, projection: Layer, x: Variable) -> Variable:
         """x (..., L, dim), projected and split into (..., heads, L, dim / heads)."""
-        if x.ndim < 2 or x.shape[-1] != self.dim:
+        if x.ndim < 2 or x.shape[-1] != self.dim or x.dtype.kind == "b":
             raise ValueError(
-                f"MultiHeadAttention: a sequence must have shape (..., length, {self.dim}), not "
-                f"{x.shape}; a mask is passed as mask="
+                f"MultiHeadAttention: a sequence must be numbers (..., length, {self.dim}), not "
+                f"{x.dtype} {x.shape}; a mask is passed as mask="
             )
         split = projection(x).reshape(*x.shape[:-1], self.heads, self.dim // self.heads)
         return split.swapaxes(-2, -3)

@@ -39,6 +39,10 @@ class _Normalization(Layer):
             if (param := getattr(self, name))._data is None:
                 param.data = xp.full(shape, fill, dtype)
 
+    def lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
+        known = (getattr(self, other)._data for other in self._fills)
+        return next((x.shape for x in known if x is not None), (None,))
+
     def _prepare(self, x: Any) -> Variable:
         """`x` as a Variable, after creating the parameters that are still missing."""
         x = as_input(x)

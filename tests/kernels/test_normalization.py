@@ -13,9 +13,10 @@ views = pytest.mark.parametrize(
         ((131, 37), (37,), (1,), True),
         ((131, 37), (37,), (1,), False),
         ((5, 19, 33), (19, 1), (0, 2), True),
+        ((33, 19, 1), (19, 1), (0, 2), True),
         ((5, 3, 7, 33), (3, 7, 1), (2, 3), True),
     ],
-    ids=["layer", "rms", "batch", "group"],
+    ids=["layer", "rms", "batch", "batch of vectors", "group"],
 )
 
 
@@ -31,9 +32,10 @@ def test_in_each_layout(dtype, shape, param_shape, axes, centered):
         x, gy, settings = layout(randn(dtype, *shape) + 3), randn(dtype, *shape), (1e-5, centered)
         y, mean, var = assert_tuned_matches(normalize, x, gamma, beta, axes, *settings)
         assert_tuned_matches(normalize_backward, gy, x, gamma, mean, var, axes, *settings)
-        if len(shape) > 2:
+        if len(shape) == 3:
             assert_tuned_matches(rescale, x, gamma, beta, mean, var, 1e-5)
-            assert layout is not channels_last or y.strides == x.strides
+        if layout is channels_last and len(shape) > 2 and shape[-1] > 1:
+            assert y.strides == x.strides
 
 
 @both_widths

@@ -66,12 +66,14 @@ class _Planes:
     """An array (N, channel axes..., P), with the two passes over it."""
 
     def __init__(self, x: Array) -> None:
-        self.shape, self.cells = x.shape, (*x.shape[:-1], 1)
-        self.last = x.strides[-2] < x.strides[-1]  # Are the channels adjacent?
+        self.flipped = x.shape[2:] == (1,)  # A batch of vectors is one sample with N positions.
+        view = x.T if self.flipped else x
+        self.shape, self.cells = x.shape, (*view.shape[:-1], 1)
+        self.last = view.strides[-2] < view.strides[-1]  # Are the channels adjacent?
         self.x = self._dense(x)
 
     def _dense(self, x: Array) -> Array:
-        x = x.reshape(len(x), -1, x.shape[-1])
+        x = x.T if self.flipped else x.reshape(len(x), -1, x.shape[-1])
         return np.ascontiguousarray(x.swapaxes(1, 2) if self.last else x)
 
     def _table(self, dtype: Any, *values: Any) -> Array:
@@ -92,7 +94,8 @@ class _Planes:
         y, k = np.empty_like(self.x), self._table(self.x.dtype, center, slope, offset, weight)
         g = np.empty((0, 0, 0), y.dtype) if g is None else self._dense(g)
         _affine(y.size, y, self.x, g, k, self.last)
-        return (y.swapaxes(1, 2) if self.last else y).reshape(self.shape)
+        y = y.swapaxes(1, 2) if self.last else y
+        return y.T if self.flipped else y.reshape(self.shape)
 
 
 def _alike(x: Array, *others: Array) -> bool:
@@ -101,7 +104,11 @@ def _alike(x: Array, *others: Array) -> bool:
 
 def _has_planes(x: Array, *per_channel: Array) -> bool:
     """Whether `x` has enough positions to pay for the tables, and the others are per channel."""
-    return x.ndim > 2 and x.shape[-1] >= 8 and all(a.shape[-1:] == (1,) for a in per_channel)
+    positions = len(x) if x.shape[2:] == (1,) else x.shape[-1]
+    cells = (*x.shape[1:-1], 1)
+    return (
+        x.ndim > 2 and positions >= 8 and all(a.shape in (cells, (1, *cells)) for a in per_channel)
+    )
 
 
 def _average(sums: Array, x: Array, axes: Shape) -> Array:
