@@ -14,7 +14,22 @@ from dezero import (
     optimizers,
     utils,
 )
-from dezero.autodiff import Dual, grad, jvp, stop_gradient, value_and_grad, vjp
+from dezero.autodiff import (
+    Dual,
+    checkpoint,
+    custom_jvp,
+    custom_vjp,
+    detect_anomaly,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 from dezero.core import (
     Config,
     Function,

@@ -13,6 +13,8 @@ from dezero.core.operation import LinearMap
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import Parameter, Variable, as_operand, constant, raw
 from dezero.cuda import Array
+from dezero.tracing.batched import concrete
+from dezero.tracing.standin import StandIn
 
 Tree = Any
 """Numbers, arrays and Variables, alone or nested in any of the containers of `core.trees`."""
@@ -191,3 +193,20 @@ def stop_gradient(x: Tree) -> Tree:
 
 def _stopped(x: Any) -> Any:
     return x.detach() if isinstance(x, Variable) else raw(x)
+
+
+def agree(again: Sequence[Any], first: Sequence[Array]) -> bool:
+    """Whether a second run gave the results of the first, as far as values can be seen."""
+
+    def close(x: Any, y: Array) -> bool:
+        if not is_numeric(x) or np.shape(x) != y.shape:
+            return False
+        x, y = concrete(as_operand(raw(x), y)), concrete(y)
+        if isinstance(x, StandIn) or isinstance(y, StandIn) or not y.size:
+            return True
+        # Sums on a GPU run in no fixed order, so the last digits may differ.
+        scale = np.where(np.isfinite(y), abs(y), 0).max()
+        error = float(np.finfo(float_dtype(y)).eps ** 0.5 * scale)
+        return x.shape == y.shape and bool(np.allclose(x, y, 0, error, equal_nan=True))
+
+    return len(again) == len(first) and all(map(close, again, first))

@@ -12,7 +12,6 @@ from dezero.autodiff.boundary import (
     as_value,
     derivatives_like,
     float_dtype,
-    is_fixed,
     select,
     split_aux,
     zeros_for,
@@ -36,9 +35,7 @@ class Recording:
     ) -> None:
         leaves, self.in_structure = trees.flatten(argument)
         self.inputs = [caller.admit(x, name) for x in leaves]
-        self.targets = [
-            x for x, leaf in zip(self.inputs, leaves, strict=True) if not is_fixed(leaf)
-        ]
+        self.targets = [x for x, leaf in zip(self.inputs, leaves, strict=True) if x is not leaf]
         for x in self.targets:
             x.requires_grad = True
         self.since = clock.tick()
@@ -55,6 +52,11 @@ class Recording:
             as_input(found[x]) if isinstance(x, Variable) and x in found else zeros_for(x)
             for x in self.inputs
         ]
+
+    def pull_targets(self, cotangents: Sequence[Any], create_graph: bool) -> list[Any]:
+        """A gradient for each target, with None for zero."""
+        found = gradients(self.outputs, cotangents, self.targets, self.since, create_graph)
+        return [found.get(x) for x in self.targets]
 
 
 def gradients(

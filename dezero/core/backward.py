@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from dezero.core.config import current, using_state
+from dezero.core.dispatch import table
 from dezero.core.versions import clock
 from dezero.cuda import is_cupy
 from dezero.kernels.reduction import sum_to
@@ -47,7 +48,7 @@ def backpropagate(
     walk = _Walk(create_graph, retain_graph, retain_grad)
     if targets is not None:
         walk.targets = set(targets)
-        walk.relevant = _between(walk.targets, seeds, since)
+        walk.relevant = between(walk.targets, seeds, since)
     for y, gy in seeds.items():
         if walk.relevant is None or y in walk.relevant:
             walk.add(y, y._data, gy, False)
@@ -72,6 +73,7 @@ class _Walk:
         self.pushed = 0  # breaks ties in the heap
         self.owned: set[Variable] = set()  # whose gradient is an array that only this walk holds
         self.masked: set[Variable] = set()  # whose gradient came through a `where`
+        self.batched = False  # has the walk entered a call of vmap?
         self.observers = current().observers
 
     def run(self) -> dict[Variable, Any]:
@@ -136,6 +138,7 @@ class _Walk:
         for observer in self.observers:
             observer.backward(f, gxs)
 
+        self.batched |= f.unbatches
         for x, x_then, need, gx in zip(inputs, seen, needs, gxs, strict=False):
             if need and gx is not None:
                 fresh = f.builtin and len(gys) == 1 and gx is not gys[0] and _is_new(gx)
@@ -157,6 +160,8 @@ class _Walk:
 
     def add(self, x: Variable, value: Any, gx: Any, fresh: bool) -> None:
         """Add `gx` to the gradient of `x`, in the shape and floating dtype of its `value`."""
+        if self.batched:
+            gx = table["sum_shared"](gx, value)
         if gx.shape != value.shape:
             gx = sum_to(gx, value.shape)
             fresh = type(gx) is ndarray or self.create_graph or is_cupy(gx)
@@ -192,7 +197,7 @@ def _keep_zeros(gx: Any, gy: Any) -> Any:
     return np.where((gy == 0) & np.isnan(gx), 0, gx)
 
 
-def _between(targets: set[Variable], roots: Iterable[Variable], since: int) -> set[Variable]:
+def between(targets: set[Variable], roots: Iterable[Variable], since: int) -> set[Variable]:
     """The targets, and the Variables on a path from one of them to a root."""
     behind: dict[Variable, tuple[Variable, ...]] = {}
     pending = list(roots)

@@ -46,7 +46,7 @@ class Operation(Function):
         cls.rules = tuple(getattr(cls, name, None) for name in names)
         if "backward" in vars(cls):  # a program's variant of a built-in
             cls.builtin = cls.sparse = False
-        cls.ordinary = cls.builtin and not (cls.sparse or cls.selects)
+        cls.ordinary = cls.builtin and not (cls.sparse or cls.selects or cls.unbatches)
         if "forward" in vars(cls):
             registry.append(cls)
 

@@ -70,6 +70,9 @@ def _run(
     f.inputs, f.outputs = tuple(inputs), shown
     try:
         gxs = f.backward(*gys)
+    except TypeError as error:  # such as code that cannot run under vmap
+        error.args = (f"{type(f).__name__}.backward: {error}",)
+        raise
     finally:
         if f.outputs is shown:  # unless the backward called `f` again
             f.inputs, f.outputs = recorded

@@ -101,8 +101,7 @@ class BatchNorm(Normalization):
         if count:
             unbiased = var * (count / max(count - 1, 1))
             for running, batch in ((self.avg_mean, mean), (self.avg_var, unbiased)):
-                running *= self.decay
-                running += (1 - self.decay) * batch.reshape(running.shape)
+                kernels.update_average(running, batch.reshape(running.shape), self.decay)
 
     def gradients(self, gy: Array, x: Array, gamma: Array) -> tuple[Array, Array, Array]:
         if self.fixed is None:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.kernels.dispatch import tuned_kernel
+from dezero.kernels.dispatch import primitive, tuned_kernel
 from dezero.kernels.dtypes import widened
 from dezero.kernels.reduction import Shape, sum_to
 
@@ -65,3 +65,10 @@ def normalize_backward(
     deviation = widened(x) - mean
     gx = g - deviation * (_average(g * deviation, axes) / (var + eps))  # through the variance
     return gx - _average(g, axes) if centered else gx, ggamma, gbeta
+
+
+@primitive()
+def update_average(running: Array, batch: Array, decay: float) -> None:
+    """Move a running statistic toward a batch's, in place; under vmap, example by example."""
+    running *= decay
+    running += (1 - decay) * batch

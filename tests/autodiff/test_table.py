@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dezero import Dual, grad, jvp, vjp
+from dezero import Dual, grad, jvp, vjp, vmap
 from tests.cases import all_cases
 
 every_case = pytest.mark.parametrize("case", all_cases(), ids=repr)
@@ -44,3 +44,52 @@ def test_forward_and_reverse_mode_commute(case):
     _, forward_of_reverse = jvp(grad(f, argnums), case.primals, tangents)
     reverse_of_forward = grad(lambda *xs: jvp(f, xs, tangents)[1], argnums)
     assert_all_close(forward_of_reverse, reverse_of_forward(*case.primals))
+
+
+def looped(f, in_axes):
+    def run(*args):
+        each = [
+            f(*[x[i] if a == 0 else x for x, a in zip(args, in_axes, strict=True)]) for i in (0, 1)
+        ]
+        return [np.stack(parts) for parts in zip(*each, strict=True)]
+
+    return run
+
+
+def batches(case):
+    """Two examples of each input, then of the first alone and of the last alone."""
+    count = len(case.inputs)
+    for mapped in dict.fromkeys([tuple(range(count)), (0,), (count - 1,)]):
+        pairs = [
+            np.stack([x, x * 0.97 if x.dtype.kind == "f" else np.flip(x)]) for x in case.inputs
+        ]
+        args = [pairs[i] if i in mapped else x for i, x in enumerate(case.inputs)]
+        yield args, tuple(0 if i in mapped else None for i in range(count))
+
+
+@every_case
+def test_vmap_matches_a_loop_inside_and_outside_grad(case):
+    floats = tuple(i for i, x in enumerate(case.inputs) if x.dtype.kind == "f")
+
+    def f(*args):
+        ys = case.f(*args)
+        return list(ys) if isinstance(ys, tuple | list) else [ys]
+
+    def gradient(f):
+        def loss(*args):
+            ys = f(*args)
+            return sum(np.sum(np.sin(y)) for y in ys), ys
+
+        def flat(*args):
+            gradients, ys = grad(loss, floats, has_aux=True)(*args)
+            return [*gradients, *ys]
+
+        return flat
+
+    def results(mapper, args, in_axes):
+        for g in (mapper(gradient(f), in_axes), gradient(mapper(f, in_axes))):
+            np.random.seed(0)
+            yield from g(*[x.copy() for x in args])
+
+    for args, in_axes in batches(case):
+        assert_all_close(results(vmap, args, in_axes), results(looped, args, in_axes))

@@ -1,0 +1,201 @@
+"""vmap: a function of one example, run on a whole batch in one pass."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from dezero.autodiff.boundary import Caller, Tree, is_numeric
+from dezero.core import trees
+from dezero.core.dispatch import implements
+from dezero.core.operation import LinearMap
+from dezero.core.operators import ArrayLike
+from dezero.core.variable import Variable, as_operand, raw
+from dezero.cuda import Array
+from dezero.kernels import indexing
+from dezero.tracing import batching_kernels  # noqa: F401 (it registers the batch rules)
+from dezero.tracing.batched import Batched, Level, levels
+
+
+class Batch(LinearMap):
+    """An array (size, ...) as a batch of examples (...)."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+
+    def forward(self, x: Array) -> Array:
+        return self.level.wrap(x)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return unbatch(gy, self.level)
+
+
+class Unbatch(LinearMap):
+    """A batch of examples (...) as an array (size, ...)."""
+
+    unbatches = True
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+
+    def forward(self, x: Array) -> Array:
+        return self.level.unwrap(x)
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return batch(gy, self.level)
+
+
+def batch(x: Any, level: Level) -> Any:
+    """`Batch`, on an array or a Variable."""
+    return Batch(level)(x) if isinstance(x, ArrayLike) else level.wrap(x)
+
+
+def unbatch(x: Any, level: Level) -> Any:
+    """`Unbatch`, on an array or a Variable."""
+    return Unbatch(level)(x) if isinstance(x, ArrayLike) else level.unwrap(x)
+
+
+@implements("sum_shared")
+def sum_shared(gradient: Any, value: Array) -> Any:
+    """`gradient`, summed over the finished batches whose examples shared `value`.
+
+    While a `vmap` runs, each of its examples has a gradient of its own. Seen from outside, sharing
+    is broadcasting, and its derivative is a sum.
+    """
+    x, own = raw(gradient), levels(value)
+    while isinstance(x, Batched):
+        if x.level.open or x.level in own:
+            x = x.data
+        else:
+            gradient = x.total() if x is gradient else unbatch(gradient, x.level).sum(axis=0)
+            x = raw(gradient)
+    return gradient
+
+
+class _Table(np.ndarray[Any, Any]):
+    """An array that the examples share, and which each can index with its own integers."""
+
+    def __getitem__(self, index: Any) -> Any:
+        items = index if isinstance(index, tuple) else (index,)
+        return indexing.gather(self.view(np.ndarray), *map(raw, items))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array.view(np.ndarray)[()] if return_scalar else array.view(np.ndarray)
+
+
+def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """The function that applies `fun` to each example of a batch, without a Python loop.
+
+    >>> vmap(np.dot, in_axes=(0, None))(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
+    array([12, 34])
+
+    Args:
+        fun: A function of numbers, arrays, or trees of them. It may not branch on their values.
+        in_axes: The batch axis of the arguments, or a tuple with one entry for each. An entry is
+            an axis, None for what all examples share, or a tree of those. Keyword arguments are
+            mapped along axis 0.
+        out_axes: Likewise, where the batch axis goes in the result.
+    """
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Tree:
+        leaves, structure = trees.flatten((args, kwargs))
+        if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
+            raise ValueError(
+                f"vmap: in_axes has {len(in_axes)} entries for {len(args)} positional arguments"
+            )
+        axes = _axes(structure.children[0], in_axes, "in_axes")  # type: ignore[union-attr]
+        axes += [0] * (len(leaves) - len(axes))
+        axes = [None if _is_setting(x) else axis for x, axis in zip(leaves, axes, strict=True)]
+        fronts = {i: _to_front(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
+        level = Level(_common_size(list(fronts.values())))
+        has_index = any(x.dtype.kind in "iu" for x in fronts.values())
+        caller = Caller.passing(args, kwargs)
+        try:
+            inputs = [
+                batch(fronts[i], level) if i in fronts else _shared(x, has_index)
+                for i, x in enumerate(leaves)
+            ]
+            args, kwargs = _rebuilt(
+                (args, kwargs), structure, iter(zip(leaves, inputs, strict=True))
+            )
+            leaves, structure = trees.flatten(fun(*args, **kwargs))
+        finally:
+            level.open = False
+        axes = _axes(structure, out_axes, "out_axes")
+        outputs = [_collected(y, axis, level) for y, axis in zip(leaves, axes, strict=True)]
+        return caller.release_all(structure, outputs)
+
+    return mapped
+
+
+def _axes(structure: trees.Structure | None, axes: Any, name: str) -> list[Any]:
+    found = trees.align(structure, axes, f"vmap: {name}", spread=(int, np.integer, NoneType))
+    for axis in found:
+        if not isinstance(axis, int | np.integer | None) or isinstance(axis, bool):
+            raise TypeError(
+                f"vmap: {name} must hold an integer or None for each array, not {axis!r}"
+            )
+    return found
+
+
+def _is_setting(x: Any) -> bool:
+    return isinstance(x, str | bytes | np.dtype) or callable(x)
+
+
+def _to_front(x: Any, axis: int) -> Any:
+    ndim = np.ndim(x) if is_numeric(x) else 0
+    if not -ndim <= axis < ndim:
+        got = f"an array of shape {x.shape}" if hasattr(x, "shape") else f"a {type(x).__name__}"
+        raise ValueError(
+            f"vmap: cannot map over axis {axis} of {got}. Lists count as containers, not as "
+            "arrays; for what all examples share, put None in in_axes"
+        )
+    return _moved(x, axis % ndim, 0)
+
+
+def _moved(x: Any, source: int, destination: int) -> Any:
+    return x if source == destination else np.moveaxis(x, source, destination)
+
+
+def _common_size(fronts: Sequence[Any]) -> int:
+    sizes = list(dict.fromkeys(x.shape[0] for x in fronts))
+    if not sizes:
+        raise ValueError("vmap: in_axes must name an axis of at least one array")
+    if len(sizes) > 1:
+        raise ValueError(f"vmap: the mapped axes must have one length, but have {sizes}")
+    return sizes[0]
+
+
+def _shared(x: Any, has_index: bool) -> Any:
+    return x.view(_Table) if has_index and type(x) is np.ndarray and x.ndim else x
+
+
+def _rebuilt(arguments: Any, structure: Any, pairs: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments with new leaves. One that has none stays itself, so a Layer keeps its state."""
+
+    def rebuild(argument: Any, part: trees.Structure | None) -> Any:
+        own = [next(pairs) for _ in trees.flatten(argument)[0]]
+        changed = any(old is not new for old, new in own)
+        return trees.unflatten(part, [new for _, new in own]) if changed else argument
+
+    args = list(map(rebuild, arguments[0], structure.children[0].children))
+    return args, rebuild(arguments[1], structure.children[1])
+
+
+def _collected(y: Any, axis: int | None, level: Level) -> Any:
+    """One result of all examples, in memory of its own."""
+    if type(y) is _Table:
+        y = y.view(np.ndarray)
+    if not is_numeric(y) or (isinstance(y, Variable) and y._data is None):
+        return y
+    if axis is None:
+        if level in levels(raw(y)):
+            raise ValueError("vmap: out_axes is None for a result that differs between examples")
+        return y
+    y = unbatch(as_operand(y), level)
+    if not -y.ndim <= axis < y.ndim:
+        raise ValueError(f"vmap: out_axes is {axis} for a result with {y.ndim} axes in all")
+    return _moved(y, 0, axis % y.ndim).copy()
