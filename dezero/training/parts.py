@@ -1,0 +1,129 @@
+"""What a checkpoint keeps of each kind of object, and how that is put back.
+
+`restorer` checks and changes nothing; the function that it returns changes and checks nothing.
+"""
+
+import copy
+import json
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dezero import cuda
+from dezero.dataloaders import DataLoader
+from dezero.layers import Layer
+from dezero.optimizers import CosineDecay, Optimizer, StepDecay, WarmUp
+from dezero.training.encoding import is_data
+
+_KINDS = {
+    "model": Layer,
+    "optimizer": Optimizer,
+    "loader": DataLoader,
+    "generator": np.random.Generator,
+}
+_SCHEDULES = {cls.__name__: cls for cls in (WarmUp, CosineDecay, StepDecay)}
+_NOT_STATE = ("target", "hooks", "rate_schedule")
+
+
+def kind_of(part: Any) -> str:
+    """One of `_KINDS`, or "value" for anything else."""
+    return next((kind for kind, cls in _KINDS.items() if isinstance(part, cls)), "value")
+
+
+def state_of(part: Any) -> Any:
+    """The data from which `part` can go on."""
+    match part:
+        case Layer():
+            return part.state_dict()
+        case Optimizer():
+            by_id = part.keyed_by_id()
+            return {
+                "class": type(part).__name__,
+                "attributes": _data_attributes(part, skip=(*_NOT_STATE, *by_id)),
+                "by_id": by_id,
+                "schedule": _describe(part.rate_schedule),
+            }
+        case DataLoader():
+            return {"sizes": (part.data_size, part.batch_size), "position": part.get_state()}
+        case np.random.Generator():
+            return part.bit_generator.state
+    return part
+
+
+def restorer(part: Any, state: Any) -> Callable[[], None]:
+    """A function that gives `state` to an optimizer, a loader or a generator."""
+    if isinstance(part, Optimizer):
+        return _optimizer_restorer(part, state)
+    if isinstance(part, DataLoader):
+        if state["sizes"] != (sizes := (part.data_size, part.batch_size)):
+            saved, given = (
+                "{} samples in batches of {}".format(*x) for x in (state["sizes"], sizes)
+            )
+            raise ValueError(f"it was saved with {saved}, but this loader has {given}")
+        return lambda: part.set_state(state["position"])
+    copy.deepcopy(part.bit_generator).state = state  # raises if it is another algorithm's
+    return lambda: setattr(part.bit_generator, "state", state)
+
+
+def _optimizer_restorer(optimizer: Optimizer, state: Any) -> Callable[[], None]:
+    if state["class"] != type(optimizer).__name__:
+        raise ValueError(f"its optimizer is {state['class']}, not {type(optimizer).__name__}")
+    schedule = _rebuild(state["schedule"], optimizer.rate_schedule)
+    attributes, by_id = {**state["attributes"], "rate_schedule": schedule}, state["by_id"]
+
+    def restore() -> None:
+        vars(optimizer).update(attributes)
+        optimizer.restore_ids(by_id)
+
+    return restore
+
+
+def _data_attributes(x: Any, skip: tuple[str, ...]) -> dict[str, Any]:
+    """Other attributes, such as functions, are the program's to supply."""
+    return {name: v for name, v in vars(x).items() if name not in skip and is_data(v)}
+
+
+def _describe(schedule: Any) -> dict[str, Any] | None:
+    if schedule is None:
+        return None
+    if type(schedule) not in _SCHEDULES.values():
+        return {"class": None}
+    settings, then = _data_attributes(schedule, skip=("then",)), getattr(schedule, "then", None)
+    return {"class": type(schedule).__name__, "settings": settings, "then": _describe(then)}
+
+
+def _rebuild(saved: dict[str, Any] | None, present: Any) -> Any:
+    """The schedule that was saved. A function of the user's own must be `present` already."""
+    if saved is None or saved["class"] is None:
+        if saved is not None and present is None:
+            raise ValueError(
+                "its schedule is a function of yours: call set_schedule before loading"
+            )
+        return present
+    schedule: Any = _SCHEDULES[saved["class"]](**saved["settings"])
+    if saved["then"] is not None:
+        schedule.then = _rebuild(saved["then"], getattr(present, "then", None))
+    return schedule
+
+
+def random_state(gpu: bool) -> str:
+    """The states of the global generators, as JSON.
+
+    CuPy's cannot be read, so it is given a new seed, drawn from itself, which stands for it.
+    """
+    seed = int(cuda.cupy.random.randint(1 << 30)) if gpu else None
+    if gpu:
+        cuda.cupy.random.seed(seed)
+    states = {"numpy": np.random.get_state(legacy=False), "python": random.getstate(), "cupy": seed}
+    return json.dumps(states, default=np.ndarray.tolist)
+
+
+def set_random_state(states: dict[str, Any], gpu: bool) -> None:
+    """Put back what `random_state` described."""
+    version, words, spare = states["python"]
+    random.setstate((version, tuple(words), spare))
+    np.random.set_state(states["numpy"])
+    if gpu and states["cupy"] is not None:
+        cuda.cupy.random.seed(states["cupy"])
