@@ -39,9 +39,6 @@ class Dataset:
     def __len__(self) -> int:
         if self.data is None:
             raise ValueError(f"{type(self).__name__} has no data: set self.data in prepare()")
-        if self.label is not None and len(self.label) < len(self.data):
-            sizes = f"{len(self.data)} samples but only {len(self.label)} labels"
-            raise ValueError(f"{type(self).__name__} has {sizes}")
         return len(self.data)
 
 

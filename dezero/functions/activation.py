@@ -38,7 +38,8 @@ def sigmoid(x: Any) -> Variable:
 def sigmoid_simple(x: Any) -> Variable:
     """`sigmoid`, composed from smaller operations."""
     x = as_float(as_input(x))
-    shift = np.minimum(x.values(), 0)  # a constant that cancels, and keeps exp from overflowing
+    x = np.maximum(x, -1000)  # the result is 0 there already, and -inf - -inf would be NaN
+    shift = np.minimum(x.values(), 0)  # a constant that cancels, and keeps exp in range
     numerator = np.exp(as_input(shift))
     return numerator / (numerator + np.exp(shift - x))
 

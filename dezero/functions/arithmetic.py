@@ -128,9 +128,11 @@ class Pow(Elementwise):
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
         if not isinstance(self.c, _NUMBERS):
             return _base_gradient(gy, x, self.c)
+        # In a graph, x**1 and x**0 stay powers, so that every higher derivative is 0, not None.
         if self.c == 0:  # 0 * x**-1 would be NaN at 0
-            return gy * 0
-        return gy * (self.c * (x if self.c == 2 else x ** (self.c - 1)))
+            return gy * (0 * y)
+        square = self.c == 2 and not isinstance(x, Variable)
+        return gy * (self.c * (x if square else x ** (self.c - 1)))
 
 
 class Power(Elementwise):

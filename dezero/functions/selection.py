@@ -115,8 +115,12 @@ class Clip(Elementwise):
         self.x_min, self.x_max = x_min, x_max
 
     def forward(self, x: Array) -> Array:
-        y = x if self.x_min is None else np.maximum(x, self.x_min)
-        return y if self.x_max is None else np.minimum(y, self.x_max)
+        low, high = self.x_min, self.x_max
+        if x.dtype.kind in "iu":  # NumPy refuses a Python integer that the dtype cannot hold
+            low = max(low, np.iinfo(x.dtype).min) if type(low) is int else low
+            high = min(high, np.iinfo(x.dtype).max) if type(high) is int else high
+        y = x if low is None else np.maximum(x, low)
+        return y if high is None else np.minimum(y, high)
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
         return np.where((x == y) | (x != x), gy, 0)

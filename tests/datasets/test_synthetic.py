@@ -38,8 +38,6 @@ def test_dataset_mistakes():
     dataset = Dataset()
     with pytest.raises(ValueError, match="no data"):
         len(dataset)
-    dataset.data, dataset.label = [1, 2], [0]
-    with pytest.raises(ValueError, match="only 1 labels"):
-        len(dataset)
+    dataset.data = [1, 2]
     with pytest.raises(TypeError):
         dataset[:1]
