@@ -12,6 +12,7 @@ from dezero import (
     layers,
     models,
     optimizers,
+    transforms,
     utils,
 )
 from dezero.autodiff import (
@@ -43,7 +44,7 @@ from dezero.core import (
     using_config,
 )
 from dezero.core.trees import register_tree
-from dezero.dataloaders import DataLoader
+from dezero.dataloaders import DataLoader, SeqDataLoader
 from dezero.datasets import Dataset
 from dezero.kernels.random import seed
 from dezero.layers import Layer
