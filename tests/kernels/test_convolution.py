@@ -40,7 +40,8 @@ PROBLEMS = [
     ((9, 5, 23, 21), (19, 5, 3, 3), PLAIN),  # many windows
     ((1, 130, 3, 2), (150, 130, 3, 3), PLAIN),  # several blocks in depth and in width
     ((2, 12, 9, 9), (12, 1, 3, 3), (*PLAIN[:3], 12)),  # depthwise
-    ((1, 1, 1, 1), (1, 1, 1, 1), ((3, 3), (0, 0), (1, 1), 1)),
+    ((2, 80, 9, 9), (80, 1, 3, 2), ((2, 1), (1, 1), (1, 2), 80)),
+    ((1, 4, 1, 1), (1, 4, 1, 1), ((3, 3), (0, 0), (1, 1), 1)),
 ]
 
 
@@ -60,6 +61,9 @@ def calls(problem, dtype, layout=LAYOUTS[0]):
 
 def assert_matches_reference(kernel, args):
     result = kernel.tuned["cpu"](*args)
+    if result is NotImplemented:
+        assert kernel is convolution.deconv2d and args[1].shape[1] < 4
+        return
     with np.errstate(invalid="ignore"):
         expected = kernel.reference(*args)
     assert result.dtype == expected.dtype and result.shape == expected.shape
@@ -115,7 +119,7 @@ def test_the_patches_of_a_large_batch_are_never_held(tuned):
 
 
 def test_the_reference_gives_the_same_in_small_batches(monkeypatch):
-    problem = calls(PROBLEMS[-4], np.float64)
+    problem = calls(PROBLEMS[-5], np.float64)
     expected = [kernel.reference(*args) for kernel, args in problem]
     monkeypatch.setitem(convolution._PATCH_ELEMENTS, "numpy", 50_000)
     for (kernel, args), whole in zip(problem, expected, strict=True):

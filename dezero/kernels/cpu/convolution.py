@@ -15,6 +15,8 @@ from dezero.kernels.dispatch import tunes
 from dezero.kernels.windows import Pair, count_windows
 
 _LINE = 16  # channels that share a cache line
+_CACHED = 1 << 15  # elements that can be transposed within the cache
+_FEW_CHANNELS = 4  # fewer leave most of a vector idle, and the reference is faster
 
 
 def _suits(x: Array, *others: Array | None) -> bool:
@@ -95,6 +97,8 @@ def deconv2d(
     if not _suits(x, W, b) or not np.isfinite(W).all():  # the zeros around x would become NaN
         return NotImplemented
     W, channels, n = np.require(W, requirements="CA"), len(W) // groups, W.shape[1]
+    if groups == 1 and n < _FEW_CHANNELS:
+        return NotImplemented
     axes = list(zip(size, W.shape[2:], stride, pad, dilation, x.shape[2:], strict=True))
     before = [max(0, ((k - 1) * d - p) // s) for _, k, s, p, d, _ in axes]
     after = [max(0, (length - 1 + p) // s + 1 - count) for length, _, s, p, _, count in axes]
@@ -124,7 +128,9 @@ def conv2d_backward_weight(gy: Array, x: Array, kernel: Pair, *settings: Any) ->
     sums = product(transposed, Matrices(gy, n, _pixels(gy, counts)), groups, n)
     gW = np.empty((gy.shape[1], channels, *kernel), x.dtype)
     rows = np.argsort(_taps(gW, channels, *map(np.arange, kernel)))  # back in the order of W
-    gW.reshape(groups, n, -1)[...] = sums.take(rows, axis=1).swapaxes(1, 2)
+    step = max(_LINE, _CACHED // len(gW))
+    for i in range(0, len(rows), step):
+        gW.reshape(len(gW), -1)[:, i : i + step] = sums[rows[i : i + step]].T
     return gW
 
 

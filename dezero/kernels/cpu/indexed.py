@@ -14,6 +14,7 @@ from dezero.kernels.cpu.indexed_tile import gather_row, multiply_indexed_tile
 from dezero.kernels.cpu.simd import (
     TILE_BYTES,
     TILE_ROWS,
+    VECTOR_BYTES,
     advance,
     copy_tile_row,
     pointer,
@@ -41,19 +42,30 @@ class Matrices(NamedTuple):
     columns: Any = 1
 
 
+def _can_pair(a_group: int, groups: int, n: int, itemsize: int) -> bool:
+    """Whether vectors can run across the groups, each of which is one column (as in depthwise)."""
+    return a_group == n == 1 and groups * itemsize % VECTOR_BYTES == 0
+
+
 def multiply(a: Matrices, b: Matrices, c: Matrices, groups: int, n: int, bias: Array) -> None:
     """c (m, n) = a (m, k) @ b (k, n) + bias for each group, with bias (groups · n,) and k >= 1."""
-    _run(a, b, c, groups, n, bias, 1)
+    if c.group == 1 and _can_pair(a.group, groups, n, bias.itemsize):
+        _run(a, b._replace(columns=b.group), c, 1, groups, bias, 1, True)
+    else:
+        _run(a, b, c, groups, n, bias, 1, None)
 
 
 def product(a: Matrices, b: Matrices, groups: int, n: int) -> Array:
-    """a @ b as a new array (groups, m, n). Where k is the long side, threads take parts of that."""
-    m, k = len(a.rows), len(b.rows)
-    copies = min(k, _threads(m * n * k)) if groups == 1 and k >= max(m, n) else 1
-    partial = np.empty((copies, groups, m, n), a.array.dtype)
-    c = Matrices(partial, m * n, np.arange(0, m * n, n))
-    _run(a, b, c, groups, n, np.zeros(groups * n, partial.dtype), copies)
-    return partial[0] if copies == 1 else partial.sum(axis=0)
+    """a @ b as a new array (m, groups · n). If k is the longest side, threads take parts of it."""
+    m, k, width, dtype = len(a.rows), len(b.rows), groups * n, a.array.dtype
+    paired = _can_pair(a.group, groups, n, dtype.itemsize) or None
+    if paired:
+        b, groups, n = b._replace(columns=b.group), 1, groups
+    cuts = min(k, _threads(m * n * k)) if groups == 1 and k >= max(m, n) else 1
+    partial = np.empty((cuts, m, width), dtype)
+    c = Matrices(partial, m * width if cuts > 1 else n, np.arange(0, m * width, width))
+    _run(a, b, c, groups, n, np.zeros(width, dtype), cuts, paired)
+    return partial[0] if cuts == 1 else partial.sum(axis=0)
 
 
 def _threads(products: int) -> int:
@@ -61,9 +73,14 @@ def _threads(products: int) -> int:
 
 
 def _run(
-    a: Matrices, b: Matrices, c: Matrices, groups: int, n: int, bias: Array, cuts: int
-) -> None:
-    """Cut the depth into `cuts` parts, each with its own result; or else cut the longer side."""
+    a: Matrices, b: Matrices, c: Matrices, groups: int, n: int, bias: Array, cuts: int,
+    paired: bool | None,
+) -> None:  # fmt: skip
+    """Give each thread some rows or columns, or one of `cuts` parts of the depth.
+
+    The results of those parts are `c.group` apart. `paired` is None rather than False, so that
+    Numba compiles that variant only for programs that use it.
+    """
     m, k, item = len(a.rows), len(b.rows), bias.itemsize
     threads, width = _threads(groups * m * n * k), TILE_BYTES // item
     grid = (1, 1, cuts) if cuts > 1 else (threads, 1, 1) if m >= n else (1, threads, 1)
@@ -74,6 +91,7 @@ def _run(
     _multiply(
         threads * MIN_WORK, bias.dtype.type(0), addresses, (a.group, b.group, c.group),
         a.rows, a.columns, b.rows, b.columns, c.rows, (groups, m, n, k), grid, depth, span,
+        paired,
     )  # fmt: skip
 
 
@@ -81,7 +99,7 @@ def _run(
 def _multiply(
     part: int, parts: int, zero: Any, addresses: Any, group_steps: Any, a_rows: Array,
     a_columns: Array, b_rows: Array, b_step: int, c_rows: Array, sizes: Any, grid: Any,
-    full_depth: int, span: int,
+    full_depth: int, span: int, paired: bool | None,
 ) -> None:  # fmt: skip
     groups, m, n, k = sizes
     like = at(0, zero)
@@ -102,19 +120,19 @@ def _multiply(
             columns = min(span, stop_j - j0)
             for p0 in range(first_p, stop_p, full_depth):
                 depth = min(full_depth, stop_p - p0)
-                for p in range(depth):
-                    source = advance(b, pointer(b_rows)[p0 + p] + j0 * b_step)
-                    for j in range(0, columns, width):
+                for j in range(0, columns, width):
+                    for p in range(depth):
                         to = advance(block, j * depth + p * width)
+                        source = advance(b, pointer(b_rows)[p0 + p] + (j0 + j) * b_step)
                         if b_step == 1 and j + width <= columns:
-                            copy_tile_row(to, advance(source, j))
+                            copy_tile_row(to, source)
                         else:
-                            gather_row(to, advance(source, j * b_step), b_step, columns - j)
+                            gather_row(to, source, b_step, columns - j)
                 for i in range(first_i, stop_i, TILE_ROWS):
                     for j in range(0, columns, width):
                         multiply_indexed_tile(
                             min(TILE_ROWS, stop_i - i), min(width, columns - j), depth,
                             a, advance(pointer(a_rows), i), advance(pointer(a_columns), p0),
-                            advance(block, j * depth), advance(c, j0 + j),
-                            advance(pointer(c_rows), i), advance(bias, j0 + j), p0 == first_p,
+                            advance(block, j * depth), c, advance(pointer(c_rows), i),
+                            bias, j0 + j, p0 == first_p, paired,
                         )  # fmt: skip

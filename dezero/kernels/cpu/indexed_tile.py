@@ -38,18 +38,20 @@ def gather_row(typing: Any, to: Any, source: Any, step: Any, count: Any) -> Any:
 @intrinsic
 def multiply_indexed_tile(
     typing: Any, rows: Any, columns: Any, depth: Any, a: Any, a_rows: Any, a_columns: Any, b: Any,
-    c: Any, c_rows: Any, bias: Any, first: Any,
+    c: Any, c_rows: Any, bias: Any, column: Any, first: Any, paired: Any,
 ) -> Any:  # fmt: skip
-    """c (rows, columns) = a @ b + (bias if `first` else c), for at most one tile.
+    """c (rows, columns) = a @ b + (bias if `first` else c), for one tile from `column` on.
 
     `b` is a packed panel, one tile wide; `a` and `c` are found through their tables. A short tile
-    repeats its last row, and a narrow one uses only the vectors that it needs.
+    repeats its last row, and a narrow one uses only the vectors that it needs. Unless `paired`
+    is None, each column has an `a` of its own, one element on from the previous column's.
     """
     lanes, most = VECTOR_BYTES * 8 // c.dtype.bitwidth, TILE_BYTES // VECTOR_BYTES
     n = numba.intp
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        rows, columns, depth, a, a_rows, a_columns, b, c, c_rows, bias, first = args
+        rows, columns, depth, a, a_rows, a_columns, b, c, c_rows, bias, column, first, _ = args
+        c, bias = builder.gep(c, [column]), builder.gep(bias, [column])
         vectors = Vectors(builder, c.type.pointee, lanes)
         name = f"llvm.fmuladd.v{lanes}f{VECTOR_BYTES * 8 // lanes}"
         fma_type = ir.FunctionType(vectors.type, [vectors.type] * 3)
@@ -59,6 +61,11 @@ def multiply_indexed_tile(
         def look_up(base: Any, table: Any, i: Any) -> Any:
             return builder.gep(base, [builder.load(builder.gep(table, [i]))])
 
+        def load_left(element: Any, width: int) -> list[Any]:
+            if paired == numba.none:
+                return [vectors.spread(builder.load(element))] * width
+            return [vectors.load(builder.gep(element, [column]), j) for j in range(width)]
+
         def add_up(width: int) -> dict[tuple[int, int], Any]:
             cells = [(i, j) for i in range(TILE_ROWS) for j in range(width)]
             sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
@@ -67,8 +74,9 @@ def multiply_indexed_tile(
                 panel_row = builder.gep(b, [builder.mul(loop.index, _index(most * lanes))])
                 right = [vectors.load(panel_row, j) for j in range(width)]
                 for i, line in enumerate(lines):
-                    left = vectors.spread(builder.load(look_up(line, a_columns, loop.index)))
-                    for j in range(width):
+                    for j, left in enumerate(
+                        load_left(look_up(line, a_columns, loop.index), width)
+                    ):
                         total = builder.call(fma, [left, right[j], builder.load(sums[i, j])])
                         builder.store(total, sums[i, j])
             return {cell: builder.load(total) for cell, total in sums.items()}
@@ -95,14 +103,13 @@ def multiply_indexed_tile(
                             vectors.store(total, spill, i * most + j)
 
         ragged = builder.icmp_signed("!=", builder.urem(columns, _index(lanes)), _index(0))
-        with builder.if_then(ragged), cgutils.for_range(builder, columns) as column:
+        with builder.if_then(ragged), cgutils.for_range(builder, columns) as loop:
             for i in range(TILE_ROWS):
                 with builder.if_then(builder.icmp_signed("<", _index(i), rows)):
-                    to = builder.gep(look_up(c, c_rows, _index(i)), [column.index])
-                    start = builder.select(first, builder.gep(bias, [column.index]), to)
-                    total = builder.gep(
-                        spill, [builder.add(column.index, _index(i * most * lanes))]
-                    )
+                    to = builder.gep(look_up(c, c_rows, _index(i)), [loop.index])
+                    start = builder.select(first, builder.gep(bias, [loop.index]), to)
+                    total = builder.gep(spill, [builder.add(loop.index, _index(i * most * lanes))])
                     builder.store(builder.fadd(builder.load(total), builder.load(start)), to)
 
-    return numba.void(n, n, n, a, a_rows, a_columns, b, c, c_rows, bias, numba.boolean), generate
+    flags = numba.boolean, paired
+    return numba.void(n, n, n, a, a_rows, a_columns, b, c, c_rows, bias, n, *flags), generate
