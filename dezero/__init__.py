@@ -7,11 +7,13 @@ from dezero import (
     cuda,
     dataloaders,
     datasets,
+    distributed,
     functions,
     functions_conv,
     layers,
     models,
     optimizers,
+    training,
     transforms,
     utils,
 )
@@ -49,6 +51,7 @@ from dezero.datasets import Dataset
 from dezero.kernels.random import seed
 from dezero.layers import Layer
 from dezero.models import Model
+from dezero.training import evaluate, fit, load_checkpoint, predict, save_checkpoint
 from dezero.utils.profiling import profile
 
 __version__ = "0.1.0"
