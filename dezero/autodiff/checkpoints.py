@@ -23,27 +23,39 @@ from dezero.functions.regularization import Dropout
 from dezero.tracing.batched import reopened
 
 
-class _FirstRun(Observer):
-    """Finds the differentiable Variables that a call reads, in arguments or anywhere else."""
+class _Run(Observer):
+    """Finds the differentiable Variables that a call reads, in arguments or anywhere else.
+
+    Attributes:
+        masks: Those of dropout, or None where winding NumPy's generator back gives them again.
+        skips: Lazy layers draw their weights in one run only. For each such weight, the state of
+            the generator when it is first read.
+    """
 
     def __init__(self) -> None:
+        self.since, self.made = clock.tick(), WeakTable()
         self.sources: dict[Variable, None] = {}
-        self.made = WeakTable()
         self.masks: list[Array] = []
+        self.skips: dict[Variable, Any] = {}
+        self.skipped = {x for o in current().observers if isinstance(o, _Rerun) for x in o.skips}
 
     def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.sources.update({x: None for x in inputs if x.requires_grad and x not in self.made})
+        for x in inputs:
+            if x.requires_grad and x not in self.made:
+                self.sources[x] = None
+            if x not in self.skips and (x._assigned_at > self.since or x in self.skipped):
+                self.skips[x] = np.random.get_state(legacy=False)
         for y in outputs:
             self.made[y] = True
-        if isinstance(function, Dropout):  # only NumPy's generator can be wound back
+        if isinstance(function, Dropout):
             self.masks.append(None if type(function.keep) is np.ndarray else function.keep)
 
 
-class _SecondRun(Observer):
-    """Gives dropout its masks again, and keeps batch norm from counting a batch twice."""
+class _Rerun(Observer):
+    """Gives a call the random numbers of its first run, and spares the running statistics."""
 
-    def __init__(self, masks: Sequence[Array]) -> None:
-        self.masks = iter(masks)
+    def __init__(self, first: _Run) -> None:
+        self.masks, self.skips = iter(first.masks), dict(first.skips)
 
     def enter(self, function: Any) -> None:
         if function.inputs:  # a backward step
@@ -52,6 +64,11 @@ class _SecondRun(Observer):
             function.keep = keep
         if isinstance(function, BatchNorm):
             function.avg_mean, function.avg_var = function.avg_mean.copy(), function.avg_var.copy()
+
+    def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        for x in inputs:
+            if x in self.skips:
+                np.random.set_state(self.skips.pop(x))
 
 
 @contextmanager
@@ -73,7 +90,7 @@ class Checkpoint(Function):
 
     def run(self) -> Any:
         """Make the call without a graph, and put this node behind its results."""
-        first = _FirstRun()
+        self.first = first = _Run()
         with using_state(record=False, observers=(*self.state.observers, first)):
             result = self.call()
         leaves, structure = trees.flatten(result)
@@ -81,7 +98,7 @@ class Checkpoint(Function):
         first.made.clear()
         if not (self.places and first.sources):
             return result
-        self.masks, self.values = first.masks, tuple(leaves[i]._data for i in self.places)
+        self.values = tuple(leaves[i]._data for i in self.places)
         outputs = self(*first.sources)
         for i, y in zip(self.places, trees.contents(outputs), strict=True):
             leaves[i] = y
@@ -101,24 +118,24 @@ class Checkpoint(Function):
         for x, recorded in zip(inputs, self.inputs, strict=True):
             if x is not recorded:
                 raise RuntimeError(x._data.message)  # it was overwritten since
-        since, reads = clock.tick(), _FirstRun()
-        observers = (*current().observers, _SecondRun(self.masks), reads)
+        again = _Run()
+        observers = (*current().observers, _Rerun(self.first), again)
         modes = {**self.state._asdict(), "observers": observers}
         with reopened(self.values):
             with _random_state(self.random_state), using_state(**modes):
                 leaves = trees.flatten(self.call())[0]
-            reads.made.clear()
+            again.made.clear()
             ys = [y for i, y in enumerate(leaves) if i in self.places]
-            self._check(ys, reads)
+            self._check(ys, again)
             targets = [x for x, need in zip(inputs, needs, strict=True) if need]
-            found = gradients(ys, gys, targets, since, create_graph)
+            found = gradients(ys, gys, targets, again.since, create_graph)
         return [found.get(x) for x in inputs]
 
-    def _check(self, ys: list[Any], reads: _FirstRun) -> None:
+    def _check(self, ys: list[Any], again: _Run) -> None:
         known = set(self.inputs)
         # Variables that the call makes for itself are new each time, and belong to no graph.
-        strangers = [x for x in reads.sources if x.creator and x not in known]
-        if strangers or len(reads.sources) != len(known) or not agree(ys, self.values):
+        strangers = [x for x in again.sources if x.creator and x not in known]
+        if strangers or len(again.sources) != len(known) or not agree(ys, self.values):
             raise RuntimeError(
                 "checkpoint: the function gave another result when backward ran it again. It must "
                 "not depend on what has changed since: a loop variable in a closure, a refilled "
@@ -127,7 +144,7 @@ class Checkpoint(Function):
 
     def release(self) -> None:
         super().release()
-        del self.call, self.values, self.masks
+        del self.call, self.values, self.first
 
 
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:

@@ -126,8 +126,8 @@ class _Custom(Pushing):
             f"{self.part} leaves NumPy's functions, or does not give the same result twice"
         )
 
-        def connected(d: Any) -> Any:
-            return d + opaque(np.zeros_like(raw(d)), message, unknown) if unknown else as_input(d)
+        def connected(d: Any) -> Any:  # a factor, because a transpose would drop a term
+            return d * opaque(np.ones_like(raw(d)), message, unknown) if unknown else as_input(d)
 
         return [None if d is None else connected(d) for d in results]
 

@@ -12,6 +12,7 @@ from dezero.autodiff.boundary import (
     as_value,
     derivatives_like,
     float_dtype,
+    is_fixed,
     select,
     split_aux,
     zeros_for,
@@ -35,7 +36,9 @@ class Recording:
     ) -> None:
         leaves, self.in_structure = trees.flatten(argument)
         self.inputs = [caller.admit(x, name) for x in leaves]
-        self.targets = [x for x, leaf in zip(self.inputs, leaves, strict=True) if x is not leaf]
+        self.targets = [
+            x for x, leaf in zip(self.inputs, leaves, strict=True) if not is_fixed(leaf)
+        ]
         for x in self.targets:
             x.requires_grad = True
         self.since = clock.tick()
