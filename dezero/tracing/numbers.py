@@ -90,6 +90,9 @@ class Number(StandIn):
             return primitive.run(np.asarray(self), **params)
         return self.trace.record(primitive, args, params)
 
+    def as_array(self) -> Any:
+        return self.astype(self.dtype).as_array()
+
     def refuse(self, what: str) -> NoReturn:
         self.trace.fail(f"{what} is not possible with a number that changes between calls")
 

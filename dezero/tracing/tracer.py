@@ -57,9 +57,9 @@ class Trace:
         self.inputs[x.value], self.gpu = x, self.gpu or gpu
         return x
 
-    def fail(self, reason: str) -> NoReturn:
+    def fail(self, reason: str, kind: type[CompileError] = CompileError) -> NoReturn:
         """Raise a CompileError at the user's line."""
-        error = CompileError(reason + users_line())
+        error = kind(reason + users_line())
         self.failure = self.failure or error
         raise error
 
@@ -147,6 +147,10 @@ class Trace:
                 self.nodes[start:] = [node]
                 for y in ys:
                     y.parent, y.dense = None, y.dense and (y.ndim < 2 or bool(writes))
+
+    def is_updated(self, x: Tracer) -> bool:
+        """Whether `x` stands for an input that has been written to."""
+        return any(held is x and x.value is not value for value, held in self.inputs.items())
 
     def program(self, outputs: Sequence[Any]) -> Program:
         """What was recorded, with these stand-ins or arrays as outputs."""

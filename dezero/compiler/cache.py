@@ -1,0 +1,194 @@
+"""`compile`: chooses, call by call, between a captured variant, a new capture and an eager run."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from dezero import cuda
+from dezero.compiler import backend
+from dezero.compiler.capture import Build, Unsettled, capture, tracing_lock
+from dezero.compiler.guards import EAGER, MISS
+from dezero.compiler.intercept import active
+from dezero.compiler.state import Memory, Unscanned
+from dezero.core import trees
+from dezero.core.config import current
+from dezero.core.variable import Variable
+from dezero.kernels.dispatch import Kernel
+from dezero.layers import Layer
+from dezero.tracing import CompileError, Program
+from dezero.tracing.errors import users_line
+from dezero.tracing.replay import replay
+from dezero.tracing.tracer import Keep
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_VARIANTS = 32
+"""The captures that one function keeps. The one that was used longest ago gives way."""
+
+_MAX_SIGNATURES = 1024
+_PROMPT = 8  # So many misses with one signature are each traced; later ones ever more rarely.
+_SETTLING = 3  # So many calls in a row may create state.
+
+
+def compile(fun: F) -> F:
+    """`fun` as native code, with the same results and the same effects.
+
+    `fun` may be a whole training step. Its first call runs as usual, its second is traced, and from
+    then on the trace runs, for as long as shapes, modes and Python values allow. Parameters,
+    gradients, optimizer state and rates are found without being listed. Results are detached
+    copies.
+
+    >>> import numpy as np
+    >>> from dezero import Parameter
+    >>> w = Parameter(np.array(0.0))
+    >>> @compile
+    ... def step(target):
+    ...     loss = (w - target) ** 2
+    ...     w.cleargrad()
+    ...     loss.backward()
+    ...     w.data -= 0.25 * w.grad.data
+    ...     return loss
+    >>> [step(np.array(8.0)).item() for _ in range(4)]
+    [64.0, 16.0, 4.0, 1.0]
+
+    Raises:
+        CompileError: From the call that is traced, if `fun` does what a trace cannot repeat, such
+            as branching on an array's values. That call then changes nothing.
+    """
+    if not callable(fun):
+        raise TypeError(f"compile takes a function, not {type(fun).__name__}")
+    return cast(F, compile_with(fun, Cache(_keep, backend.build)))
+
+
+def _keep(kernel: Kernel, args: Any) -> bool:
+    """Where nothing fuses, each kernel stays whole, so that it does as well as in an eager run."""
+    fuses = backend.has_native() and cuda.get_array_module(args[0]) is np
+    return not fuses or backend.keep(kernel, args)
+
+
+def compile_with(fun: Callable[..., Any], cache: "Cache") -> Callable[..., Any]:
+    """`compile`, with the back end of `cache`."""
+
+    @functools.wraps(fun, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        result = cache.latest(args, kwargs)
+        return cache.call(fun, args, kwargs) if result is MISS or result is EAGER else result
+
+    vars(compiled)["cache"] = cache
+    return compiled
+
+
+class Cache(Unscanned):
+    """The variants of one function.
+
+    Attributes:
+        variants: What `capture` returned, latest used first.
+        traces: How many have been made.
+    """
+
+    def __init__(self, keep: Keep, build: Build) -> None:
+        self.keep, self.build, self.memory = keep, build, Memory()
+        self.variants: list[Callable[[Any, Any], Any]] = []
+        self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: MISS
+        self.traces = self._unsettled = 0
+        self._misses: dict[Any, int] = {}
+
+    def call(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A call that the latest variant does not serve."""
+        state = current()
+        if state.transforms or state.observers or state.exposed:  # these need the graph
+            return fun(*args, **kwargs)
+        with tracing_lock:  # wait until another thread has put the state back
+            variants = [] if active.get() else self.variants
+        for variant in variants:
+            if (result := variant(args, kwargs)) is not MISS:
+                return self._served(variant, result, fun, args, kwargs)
+        try:
+            with tracing_lock:
+                variant = None if active.get() else self._trace(fun, args, kwargs)
+        except CompileError:
+            raise
+        except Exception as error:
+            obstacle = f"{error!r}{users_line(error)}"
+        else:
+            result = variant(args, kwargs) if variant else MISS
+            return self._served(variant, result, fun, args, kwargs)
+        result = _detached(fun(*args, **kwargs))  # if the fault is the function's own, this raises
+        _warn(f"tracing it raised {obstacle}")
+        return result
+
+    def _served(self, variant: Any, result: Any, fun: Any, args: Any, kwargs: Any) -> Any:
+        if result is not MISS:
+            others = [other for other in self.variants if other is not variant]
+            self.latest, self.variants = variant, [variant, *others[: MAX_VARIANTS - 1]]
+        return _detached(fun(*args, **kwargs)) if result is MISS or result is EAGER else result
+
+    def _trace(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A new variant, or None if this call had better run eagerly."""
+        signature = _signature(args, kwargs)
+        misses = self._misses.pop(signature, 0)
+        self._misses[signature] = misses + 1
+        if len(self._misses) > _MAX_SIGNATURES:
+            del self._misses[next(iter(self._misses))]
+        if not misses or (misses > _PROMPT and misses.bit_count() > 1):
+            return None
+        if misses == 8 * _PROMPT:
+            _warn("a Python value that it depends on keeps changing")
+
+        # Native code is made at once, unless variants keep going out of date.
+        build = self.build if misses <= 2 else functools.partial(_when_reused, self.build)
+        try:
+            variant = self._capture(fun, args, kwargs, build)
+        except CompileError:
+            self._misses[signature] = misses  # so that every such call raises
+            raise
+        self.traces += variant is not None
+        return variant
+
+    def _capture(self, fun: Callable[..., Any], args: Any, kwargs: Any, build: Build) -> Any:
+        try:
+            variant = capture(fun, args, kwargs, self.memory, self.keep, build)
+        except Unsettled as change:
+            self._unsettled += 1
+            if self._unsettled > 1 and change.appends and change.appends not in self.memory.logs:
+                self.memory.logs.add(change.appends)
+                return self._capture(fun, args, kwargs, build)
+            if self._unsettled > _SETTLING:
+                raise CompileError(str(change)) from None
+            return None
+        self._unsettled = 0
+        return variant
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"dezero.compile runs a function uncompiled: {reason}", stacklevel=4)
+
+
+def _when_reused(build: Build, program: Program) -> Callable[..., Any]:
+    builds = iter([replay])
+    built = functools.cache(lambda make: make(program))
+    return lambda *inputs: built(next(builds, build))(*inputs)
+
+
+def _signature(args: Any, kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The modes, and the kind of each argument. The first call with each runs eagerly."""
+
+    def kind(x: Any) -> Any:
+        x = x._data if isinstance(x, Variable) else x
+        return (x.shape, x.dtype, cuda.is_cupy(x)) if hasattr(x, "strides") else type(x)
+
+    leaves = trees.flatten((args, kwargs), whole=(Layer,))[0]
+    return (current().train, current().record), tuple(map(kind, leaves))
+
+
+def _detached(result: Any) -> Any:
+    """A result of an eager call, in the form in which a compiled call gives it."""
+
+    def copy(x: Any) -> Any:
+        if isinstance(x, Variable):
+            return Variable(copy(x._data), x.name, requires_grad=False)
+        return x.copy() if hasattr(type(x), "__array_function__") and hasattr(x, "copy") else x
+
+    leaves, structure = trees.flatten(result, whole=(Layer,))
+    return trees.unflatten(structure, map(copy, leaves))

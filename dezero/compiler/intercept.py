@@ -1,0 +1,143 @@
+"""Keeps a traced function from what a recording could not repeat: randomness, clocks, iterators."""
+
+import array
+import collections
+import contextlib
+import functools
+import math
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, MappingView
+from contextvars import ContextVar
+from types import BuiltinFunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dezero.core.function import Function
+from dezero.core.variable import Variable
+from dezero.tracing import CompileError, Trace
+from dezero.tracing.errors import is_library, users_line
+from dezero.tracing.numbers import on_host
+
+active: ContextVar[Trace | None] = ContextVar("dezero.trace", default=None)
+"""The trace that this thread is making."""
+
+_ADVICE = "Do that outside the compiled function, and pass the result as an argument"
+_CLOCKS = ("time", "time_ns", "monotonic", "perf_counter", "perf_counter_ns", "process_time")
+
+
+class Unrepeatable(CompileError):
+    """The function draws from a global generator, or reads a clock."""
+
+
+class Sealed:
+    """Takes the place of an object whose state cannot be followed. Any use of it raises."""
+
+    def __init__(self, trace: Trace, what: str) -> None:
+        self._trace, self._what = trace, what
+
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+        self._trace.fail(f"a compiled function cannot use {self._what}. {_ADVICE}")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("shape", "dtype"):  # mere probes of its kind
+            raise AttributeError(name)
+        self._refuse()
+
+    __call__ = __iter__ = __next__ = __len__ = __bool__ = __contains__ = __enter__ = _refuse
+    __getitem__ = __setitem__ = __array__ = __eq__ = __exit__ = _refuse
+    __hash__ = object.__hash__
+
+
+class Log(Sealed):
+    """Takes the place of a list that the function only appends to."""
+
+    def __init__(self, trace: Trace, append: Callable[[Any], None]) -> None:
+        super().__init__(trace, "a list that it also appends to")
+        self.append = append
+
+    def extend(self, items: Any) -> None:
+        """Append each of `items`."""
+        for item in items:
+            self.append(item)
+
+
+def has_hidden_state(x: Any) -> bool:
+    """Whether using `x` may read or change something that is not in its attributes."""
+    if isinstance(x, BuiltinFunctionType | MethodType):
+        if x.__self__ is time:
+            return x.__name__ in _CLOCKS
+        mutable = isinstance(x, BuiltinFunctionType) and type(x.__self__).__hash__ is None
+        return mutable or has_hidden_state(x.__self__)
+    generators = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
+    buffers = collections.deque, bytearray, memoryview, array.array, MappingView, MappingProxyType
+    if isinstance(x, (*generators, *buffers, np.ndarray)):
+        return True
+    native_iterator = isinstance(x, Iterator) and not hasattr(type(x).__next__, "__code__")
+    return native_iterator or type(x).__module__.startswith("cupy.random")
+
+
+def following_numbers(x: Any) -> Any:
+    """`math`, or one of its functions, in a form that follows Numbers. Anything else as it is."""
+    if x is math:
+        return SimpleNamespace(**{k: following_numbers(v) for k, v in vars(math).items()})
+    if isinstance(x, BuiltinFunctionType) and x.__self__ is math:
+        return lambda *args, **options: on_host(functools.partial(x, **options), *args)
+    return x
+
+
+@contextlib.contextmanager
+def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Iterator[None]:
+    """In this thread, refuse global generators and clocks, or call `instead(function, ...)`."""
+
+    def guarded(module: ModuleType, name: str, function: Any) -> Any:
+        def call(*args: Any, **options: Any) -> Any:
+            seeded = name == "default_rng" and any(x is not None for x in (*args, *options.values()))
+            plumbing = module in (time, random) and is_library(sys._getframe(1).f_code.co_filename)
+            if active.get() is not trace or seeded or plumbing:
+                return function(*args, **options)
+            if instead is not None:
+                return instead(function, *args, **options)
+            trace.fail(
+                f"{module.__name__}.{name} would give the same result at every call of a compiled "
+                f"function. {_ADVICE} (F.dropout can stay inside)",
+                Unrepeatable,
+            )
+
+        return call
+
+    modules = [np.random, random, *filter(None, [sys.modules.get("cupy.random")])]
+    names = {m: [n for n in vars(m) if n.islower() and n[0] != "_"] for m in modules}
+    found = [(m, n, vars(m)[n]) for m in (*modules, time) for n in names.get(m, _CLOCKS)]
+    found = [(module, name, function) for module, name, function in found if callable(function)]
+    token = active.set(trace)
+    try:
+        for module, name, function in found:
+            setattr(module, name, guarded(module, name, function))
+        yield
+    finally:
+        active.reset(token)
+        for module, name, function in found:
+            setattr(module, name, function)
+
+
+class EarlierGraph(Function):
+    """Stands for the graph behind a Variable that enters a compiled function or outlives it."""
+
+    inputs = (Variable(None),)
+    outputs: Any = (lambda: None,)
+
+    def pull(self, *args: Any) -> NoReturn:
+        reason = (
+            "backward() cannot cross the edge of a compiled function, but it reached a Variable "
+            "that was computed on the other side. Call reset_state() or unchain_backward() at "
+            "each step, or detach() that Variable"
+        )
+        if trace := active.get():
+            trace.fail(reason)
+        raise CompileError(reason + users_line())
+
+
+EARLIER_GRAPH = EarlierGraph()
