@@ -60,7 +60,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     name = f"numpy.{ufunc.__name__}" + ("" if key is ufunc else f".{method}")
     if key not in table:
         raise _unsupported(name)
-    if key in no_derivative or (key is not ufunc and "out" not in kwargs):
+    if key in no_derivative or ((key is not ufunc or "axis" in kwargs) and "out" not in kwargs):
         return table[key](*inputs, **kwargs)
     out, dtype = kwargs.pop("out", (None,))[0], kwargs.pop("dtype", None)
     # `array += variable` arrives with the array as `out`: it is left alone, and the name rebound.

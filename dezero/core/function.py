@@ -120,7 +120,7 @@ class Function:
             if not isinstance(x, Variable):
                 if type(x) is not np.ndarray and not hasattr(type(x), "__array_function__"):
                     x = as_operand(x, like=next((v for v in inputs if hasattr(v, "dtype")), None))
-                x = Variable(x, None, False)
+                x = x if isinstance(x, Variable) else Variable(x, None, False)
             wrapped.append(x)
         return tuple(wrapped)
 

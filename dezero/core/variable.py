@@ -10,6 +10,7 @@ import numpy as np
 from dezero import cuda
 from dezero.core.backward import backpropagate
 from dezero.core.config import current, using_state
+from dezero.core.dispatch import table
 from dezero.core.operators import ArrayLike
 from dezero.core.versions import Overwritten, clock, note_write_in_place, written_in_place_since
 from dezero.cuda import Array
@@ -289,18 +290,29 @@ def unit_gradient(y: Array) -> Array:
 def as_operand(x: Any, like: Array = None) -> Any:
     """Arrays and Variables as they are; numbers and lists as arrays on the device of `like`.
 
-    A Python number takes the dtype that NumPy would give it beside `like`.
+    A Python number takes the dtype that NumPy would give it beside `like`. A list that holds
+    Variables is stacked into one.
     """
     if hasattr(type(x), "__array_function__"):
         return x
+    if type(x) in (list, tuple) and (held := _first_variable(x)) is not None:
+        return table[np.stack]([as_operand(item, held) for item in x])
     weak = like is not None and type(x) in (int, float)
     array = np.asarray(x, np.result_type(like.dtype, x) if weak else None)
     return cuda.get_array_module(like).asarray(_checked(array))
 
 
+def _first_variable(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return next((found for found in map(_first_variable, x) if found is not None), None)
+    return x if isinstance(x, ArrayLike) else None
+
+
 def as_input(x: Any) -> Any:
     """A Variable as it is; an array, a number or a list as a constant Variable."""
-    return x if isinstance(x, ArrayLike) else constant(as_operand(x))
+    if isinstance(x, ArrayLike) or isinstance(x := as_operand(x), ArrayLike):
+        return x
+    return constant(x)
 
 
 def as_array(x: Any, array_module: Any = np) -> Array:

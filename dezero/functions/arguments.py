@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dezero import cuda
 from dezero.core.operators import ArrayLike
-from dezero.core.variable import as_input, as_operand
+from dezero.core.variable import as_input, as_operand, raw
 from dezero.cuda import Array
 from dezero.kernels.reduction import Shape
 
@@ -17,6 +17,14 @@ def as_inputs(*xs: Any) -> list[Any]:
     """All as Variables. Numbers and lists go to the device of the first that already is one."""
     like = next((x for x in xs if isinstance(x, ArrayLike)), None)
     return [as_input(as_operand(x, like)) for x in xs]
+
+
+def integers(name: str, x: Any, indices: Any) -> Array:
+    """An argument that counts or indexes, as a plain array on the device of `x`."""
+    index = raw(as_operand(np.intp(indices) if type(indices) is int else indices, x))
+    if index.dtype.kind == "f" and index.size:
+        raise TypeError(f"{name}: needs integers, not {index.dtype}")
+    return index if index.dtype.kind == "i" else index.astype(np.intp)
 
 
 def floating(x: Any) -> Any:

@@ -144,7 +144,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
 
 @implements(np.inner)
 def _inner(a: Any, b: Any, /) -> Variable:
-    return tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
+    a, b = as_inputs(a, b)
+    return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
 
 
 @implements(np.outer)
@@ -156,8 +157,9 @@ def outer(a: Any, b: Any) -> Variable:
 
 @implements(np.linalg.outer)
 def _outer_of_vectors(x1: Any, x2: Any, /) -> Variable:
-    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
-        raise ValueError(f"outer: needs two vectors, not {np.shape(x1)} and {np.shape(x2)}")
+    x1, x2 = as_inputs(x1, x2)
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError(f"outer: needs two vectors, not {x1.shape} and {x2.shape}")
     return outer(x1, x2)
 
 

@@ -10,8 +10,8 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import LinearMap
 from dezero.core.variable import Variable, as_input, raw
 from dezero.cuda import Array
-from dezero.functions.arguments import along, as_inputs, beside, flat_if_none, positions
-from dezero.functions.selection import in_range
+from dezero.functions.arguments import along, as_inputs, beside, flat_if_none, integers, positions
+from dezero.functions.selection import in_range, where
 from dezero.kernels import indexing
 from dezero.kernels.reduction import Shape
 
@@ -79,25 +79,18 @@ implements(indexing.gather)(lambda x, *index: GetItem(index)(x))
 implements(indexing.scatter)(lambda x, shape, *index: Scatter(shape, index)(x))
 
 
-def _integers(name: str, x: Any, indices: Any) -> Array:
-    index = raw(as_inputs(x, indices)[1])
-    if index.dtype.kind == "f" and index.size:
-        raise IndexError(f"{name}: the indices must be integers, not {index.dtype}")
-    return index if index.dtype.kind == "i" else index.astype(np.intp)
-
-
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Variable:
     """The entries of `a` at `indices` along `axis`; by default, of the flattened array."""
     a, axis = flat_if_none(a, axis)
-    return along(a, axis, in_range(_integers("take", a, indices), a.shape[axis], mode))
+    return along(a, axis, in_range(integers("take", a, indices), a.shape[axis], mode))
 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
     """From each lane of `arr` along `axis`, the entries that the same lane of `indices` names."""
     arr, axis = flat_if_none(arr, axis)
-    indices = _integers("take_along_axis", arr, indices)
+    indices = integers("take_along_axis", arr, indices)
     if indices.ndim != arr.ndim:
         raise ValueError(
             f"take_along_axis: the indices {indices.shape} need as many axes as {arr.shape}"
@@ -133,3 +126,22 @@ def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     if np.shape(weights) != np.shape(x):
         raise ValueError(f"bincount: got {np.shape(x)} bins and {np.shape(weights)} weights")
     return Scatter(counts.shape, (x,))(as_input(weights))
+
+
+@implements(np.piecewise)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    if not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim:
+        condlist = [condlist]
+    if len(funclist) - len(condlist) not in (0, 1):
+        raise ValueError(f"piecewise: got {len(condlist)} conditions and {len(funclist)} pieces")
+    masks = [raw(mask).astype(bool) for mask in as_inputs(x, *condlist)[1:]]
+    if len(funclist) > len(masks):
+        masks.append(sum(masks) == 0)
+    y = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if callable(piece):  # it gets its own elements only, as in NumPy
+            part = x[mask]
+            values = np.broadcast_to(as_inputs(x, piece(part, *args, **kw))[1], part.shape)
+            piece = Scatter(x.shape, (mask,))(values)
+        y = where(mask, piece, y)
+    return y

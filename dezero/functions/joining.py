@@ -175,7 +175,7 @@ implements(np.unstack)(lambda x, /, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     axis, lanes = normalize_axis_index(axis, arr.ndim), np.moveaxis(arr, axis, -1)
     outer = lanes.shape[:-1]
-    ys = stack([func1d(lanes[i], *args, **kwargs) for i in np.ndindex(outer)])
+    ys: Any = stack([func1d(lanes[i], *args, **kwargs) for i in np.ndindex(outer)])
     inner = range(ys.ndim - 1)
     ys = ys.reshape(outer + ys.shape[1:])
     return np.moveaxis(ys, [len(outer) + i for i in inner], [axis + i for i in inner])

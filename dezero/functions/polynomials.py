@@ -16,7 +16,7 @@ __all__ = ["polyval"]
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Variable:
     """p[0] xⁿ + ... + p[n - 1] x + p[n], by Horner's rule."""
-    if isinstance(p, list | tuple):  # whose numbers stay weak, and whose items may differ in shape
+    if isinstance(p, list | tuple):  # whose numbers stay weak, so that float32 stays float32
         x, *p = as_inputs(x, *p)
     else:
         x, p = as_inputs(x, p)
@@ -64,7 +64,7 @@ def _polyint(p: Any, m: int = 1, k: Any = None) -> Variable:
 def _poly(seq_of_zeros: Any) -> Any:
     if seq_of_zeros.ndim > 1:
         raise ValueError(f"poly: needs a vector of roots, not shape {seq_of_zeros.shape}")
-    p = np.ones_like(seq_of_zeros, shape=(1,))
+    p: Any = np.ones_like(seq_of_zeros, shape=(1,))
     for root in with_ndim(seq_of_zeros, 1):
         p = convolve(p, concatenate([1, -root], None))
     return p

@@ -8,8 +8,9 @@ import numpy as np
 
 from dezero.core.dispatch import implements
 from dezero.core.operation import Bilinear, Operation
-from dezero.core.variable import Variable, as_input
+from dezero.core.variable import Variable
 from dezero.cuda import Array
+from dezero.functions.arguments import as_inputs
 from dezero.kernels import linear as kernels
 from dezero.kernels.reduction import broadcasts_to
 
@@ -60,9 +61,9 @@ def matmul(x: Any, W: Any) -> Variable:
 @implements(np.dot)
 def dot(a: Any, b: Any) -> Variable:
     """`np.dot`: the sum over the last axis of `a` and the last but one of `b`."""
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return as_input(a * b)
-    a, b = as_input(a), as_input(b)
+    a, b = as_inputs(a, b)
+    if not a.ndim or not b.ndim:
+        return a * b
     if b.ndim <= 2:
         return matmul(a, b)
     _check_aligned("dot", a, b)

@@ -158,7 +158,7 @@ def interp(
     idle = before | after | (width == 0)
     t = np.where(idle, 1, x - x0) / np.where(idle, 1, width)
     y = np.where(after, fp[-1] if right is None else right, f0 + t * (fp[end] - f0))
-    return np.where(before, fp[0] if left is None else left, y)  # type: ignore[return-value]
+    return np.where(before, fp[0] if left is None else left, y)
 
 
 class Convolve(Bilinear):

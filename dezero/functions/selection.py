@@ -8,7 +8,7 @@ from dezero.core.dispatch import implements, table
 from dezero.core.operation import Elementwise
 from dezero.core.variable import Variable, as_operand, raw
 from dezero.cuda import Array
-from dezero.functions.arguments import as_inputs
+from dezero.functions.arguments import as_inputs, integers
 from dezero.kernels.checks import check_range
 
 __all__ = ["Clip", "clip", "maximum", "minimum", "where"]
@@ -161,28 +161,10 @@ def in_range(index: Array, length: int, mode: str) -> Array:
 
 @implements(np.choose)
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
-    index, *choices = as_inputs(a, *choices)
-    if index.dtype.kind == "f":
-        raise TypeError(f"choose: the indices must be integers, not {index.dtype}")
-    index = in_range(raw(index), len(choices), mode)
+    choices = as_inputs(*choices)
+    index = in_range(integers("choose", choices[0], a), len(choices), mode)
     index = check_range(index, 0, len(choices) - 1, "choose: the indices")
     return _select([index == i for i in range(len(choices))], choices)
-
-
-@implements(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-    if not isinstance(condlist, list | tuple) and np.ndim(condlist) <= x.ndim:
-        condlist = [condlist]
-    if len(funclist) - len(condlist) not in (0, 1):
-        raise ValueError(f"piecewise: got {len(condlist)} conditions and {len(funclist)} pieces")
-    masks = [raw(mask).astype(bool) for mask in as_inputs(x, *condlist)[1:]]
-    if len(funclist) > len(masks):
-        masks.append(sum(masks) == 0)
-    y = np.zeros_like(x)
-    for mask, piece in zip(masks, funclist, strict=True):
-        with np.errstate(all="ignore"):  # each piece is also evaluated outside its domain
-            y = where(mask, piece(where(mask, x, 1), *args, **kw) if callable(piece) else piece, y)
-    return y
 
 
 @implements(np.nan_to_num)

@@ -91,7 +91,7 @@ def _quantiles(whole: int, skip_nan: bool) -> Callable[..., Any]:
         above = np.ceil(rank).astype(np.intp)
         low, high = (take_along_axis(ordered, i, -1) for i in (np.maximum(above - 1, 0), above))
         short = (above - rank).astype(a.dtype)
-        y = high - short * np.where((short == 0) & np.isinf(low), 0, high - low)
+        y = high - short * np.where((short == 0) & (np.isinf(low) | np.isinf(high)), 0, high - low)
         y = y if skip_nan else _nan_if_any(y, ordered)
         shape = kept_shape(a.shape, axis) if keepdims else y.shape[:-1]
         return np.moveaxis(y, -1, 0).reshape(q.shape + shape)

@@ -10,7 +10,7 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import Elementwise
 from dezero.core.variable import Variable, as_input, raw
 from dezero.cuda import Array
-from dezero.functions.arguments import as_inputs, floating
+from dezero.functions.arguments import floating, integers
 
 __all__ = [
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cosh",
@@ -106,8 +106,8 @@ def _float_power(x1: Any, x2: Any) -> Variable:
 
 @implements(np.ldexp)
 def _ldexp(x1: Any, x2: Any) -> Variable:
-    x, exponent = as_inputs(x1, x2)
-    x, exponent = floating(x), raw(exponent)
+    x = floating(x1)
+    exponent = integers("ldexp", x, x2)
     one, half = np.ones_like(x), exponent // 2  # in two steps: 2**exponent alone may overflow
     return x * np.ldexp(one, half) * np.ldexp(one, exponent - half)
 

@@ -52,7 +52,7 @@ ELEMENTWISE = [
     Case("ldexp", np.ldexp, W, np.array([-2, 0, 1])),
     Case("select", lambda a, b: np.select([a > 1, a > 0], [a * b, b], 0.5), M, W),
     Case("choose", lambda i, a, b: np.choose(i, [a, b], mode="wrap"), np.array([0, 3, 1]), M, W),
-    Case("piecewise", lambda x: np.piecewise(x, [x > 0], [np.sqrt, np.square]), V),
+    Case("piecewise", lambda x: np.piecewise(x, [x > 0], [x[0], x[1] * x[2]]), V),
     Case("nan_to_num", lambda x: np.nan_to_num(holes(x), nan=0.5), M),
 ]
 

@@ -52,10 +52,10 @@ def _in_use(g_values: Array, *g_vectors: Array) -> Array:
 
     A result that reads all factors can still send back only zeros, as log(a)[0, 1] does at a = I.
     """
-    sizes = sum(
-        (abs(raw(g)).sum(axis=-2) for g in g_vectors), 0 if g_values is None else abs(raw(g_values))
-    )
-    return ((sizes != 0) | (sizes == 0).all())[..., None]  # type: ignore[attr-defined]
+    sizes: Array = sum(abs(raw(g)).sum(axis=-2) for g in g_vectors)
+    if g_values is not None:
+        sizes = sizes + abs(raw(g_values))
+    return ((sizes != 0) | (sizes == 0).all())[..., None]
 
 
 def _undefined(tangent: Array, faults: Array) -> Array:
@@ -73,8 +73,11 @@ class EighResult(NamedTuple):
 class Eigh(Decomposition):
     """w and V with a = V diag(w) Vᵀ, as a function of symmetric matrices."""
 
+    def __init__(self, triangle: Any) -> None:
+        self.triangle = triangle
+
     def forward(self, a: Array) -> tuple[Array, ...]:
-        return tuple(np.linalg.eigh(a))
+        return tuple(np.linalg.eigh(a, UPLO=self.triangle))
 
     def gx(self, gy: Array, y: Array, a: Array) -> Array:
         (gw, gV), (w, V) = gy, y
@@ -96,10 +99,7 @@ class Eigh(Decomposition):
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> EighResult:
     """Eigenvalues (..., N) and eigenvectors of symmetric (..., N, N). The gradient is symmetric."""
-    if UPLO.upper() not in ("L", "U"):
-        raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}")
-    a = as_matrices("eigh", a, square=True)
-    return EighResult(*Eigh()(a if UPLO.upper() == "L" else mT(a)))
+    return EighResult(*Eigh(UPLO)(as_matrices("eigh", a, square=True)))
 
 
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": eigh(a, UPLO).eigenvalues)
