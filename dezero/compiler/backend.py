@@ -48,6 +48,7 @@ def build(program: Program) -> Run:
     if not has_native():
         return replay(simplify(program))
     program = optimize(program)
+    run: Run
 
     def first(*inputs: Any) -> tuple[Array, ...]:
         nonlocal run
@@ -60,7 +61,7 @@ def build(program: Program) -> Run:
         run = _native("executable").executable(schedule(program, orders))
         return run(*inputs) if outputs is None else outputs
 
-    run: Run = first
+    run = first
     return lambda *inputs: run(*inputs)
 
 

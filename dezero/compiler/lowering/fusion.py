@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-from dezero.compiler.lowering.memory import Buffer, View
+from dezero.compiler.lowering.memory import Buffer
 from dezero.compiler.lowering.steps import Loop, Product, Schedule, Statement, Step
 
 _MAX_STATEMENTS = 96  # a longer loop runs out of registers, and is slow to compile
@@ -18,20 +18,16 @@ _MAX_DELAYED_BYTES = 1 << 20  # that a loop may keep alive by sinking past other
 
 def fuse(schedule: Schedule) -> Schedule:
     """The schedule with its loops joined, and its updates written to the inputs."""
-    steps = _sink(_rise(_sink(schedule.steps)))
-    readers = _positions(steps, "reads")
-    for step in steps:
-        if isinstance(step, Loop):
-            targets = {x.buffer for x in step.writes} - schedule.updates.keys()
-            step.unstored = frozenset(x for x in targets if not x.external and x not in readers)
-    steps = _update_in_place(_add_in_products(steps), schedule.updates)
+    kept = {x.buffer for x in (*schedule.inputs.values(), *schedule.constants, *schedule.outputs)}
+    steps = _sink(_rise(_sink(schedule.steps, kept)), kept)
+    steps = _update_in_place(_add_in_products(_drop_stores(steps, schedule)), schedule.updates)
     return replace(schedule, steps=[s.collapsed() if isinstance(s, Loop) else s for s in steps])
 
 
-def _positions(steps: list[Step], access: str) -> dict[Buffer, list[int]]:
+def _readers(steps: list[Step]) -> dict[Buffer, list[int]]:
     found = defaultdict(list)
     for i, step in enumerate(steps):
-        for x in getattr(step, access):
+        for x in step.reads:
             found[x.buffer].append(i)
     return found
 
@@ -53,9 +49,10 @@ def _join(first: Step, second: Step) -> Loop | None:
     return None
 
 
-def _sink(steps: list[Step]) -> list[Step]:
+def _sink(steps: list[Step], kept: set[Buffer]) -> list[Step]:
+    """`kept` are the buffers that live for the whole call in any case."""
     placed = dict(enumerate(steps))
-    readers = _positions(steps, "reads")
+    readers = _readers(steps)
     first_reader: dict[Buffer, int] = {}
     next_other = len(steps)  # the position of the next step that is no loop
     for i, step in reversed(list(enumerate(steps))):
@@ -64,9 +61,7 @@ def _sink(steps: list[Step]) -> list[Step]:
         if not isinstance(step, Loop):
             next_other = i
         elif to is not None:
-            freed = {
-                x.buffer for x in reads if readers[x.buffer][-1] == i and not x.buffer.external
-            }
+            freed = {x.buffer for x in reads if readers[x.buffer][-1] == i} - kept
             delayed = sum(x.nbytes for x in freed) - sum(x.buffer.nbytes for x in writes)
             affordable = to < next_other or delayed <= _MAX_DELAYED_BYTES
             if affordable and (both := _join(step, placed[to])):
@@ -92,9 +87,20 @@ def _rise(steps: list[Step]) -> list[Step]:
     return list(placed.values())
 
 
+def _drop_stores(steps: list[Step], schedule: Schedule) -> list[Step]:
+    """What no other step reads is not written to memory."""
+    needed = {*_readers(steps), *schedule.updates}
+
+    def trimmed(loop: Loop) -> Loop:
+        unread = {x.buffer for x in loop.writes if not (x.buffer.external or x.buffer in needed)}
+        return replace(loop, unstored=frozenset(unread))
+
+    return [trimmed(step) if isinstance(step, Loop) else step for step in steps]
+
+
 def _add_in_products(steps: list[Step]) -> list[Step]:
     """A loop that only adds something to a product, such as a bias, is left to the product."""
-    placed, readers = dict(enumerate(steps)), _positions(steps, "reads")
+    placed, readers = dict(enumerate(steps)), _readers(steps)
     for i in range(len(steps)):
         product = placed[i]
         if not isinstance(product, Product) or product.addend or product.c.buffer.external:
@@ -116,18 +122,23 @@ def _add_in_products(steps: list[Step]) -> list[Step]:
 
 def _update_in_place(steps: list[Step], updates: dict[Buffer, Buffer]) -> list[Step]:
     """Write each new value over the old, or, where the old is still needed, copy it at the end."""
-    readers, late = _positions(steps, "reads"), []
-    for i, step in enumerate(steps):
-        if not isinstance(step, Loop):
-            continue
-        reads = step.reads
-        for j, statement in enumerate(step.statements):
-            draft = statement.target
-            if state := updates.get(draft.buffer):
-                target = View(state, *draft[1:])
-                elsewhere = any(x.buffer is state and x != target for x in reads)
-                if elsewhere or any(position > i for position in readers[state]):
-                    late.append(Loop(step.shape, [Statement("copy", (draft,), target)], True))
-                else:
-                    step.statements[j] = statement._replace(target=target)
-    return [*steps, *late]
+    readers, late = _readers(steps), []
+
+    def redirected(statement: Statement, loop: Loop, position: int) -> Statement:
+        draft = statement.target
+        if draft.buffer not in updates:
+            return statement
+        state = draft._replace(buffer=updates[draft.buffer])
+        elsewhere = any(x.buffer is state.buffer and x != state for x in loop.reads)
+        if elsewhere or any(i > position for i in readers[state.buffer]):
+            late.append(Loop(loop.shape, [Statement("copy", (draft,), state)], commits=True))
+            return statement
+        return statement._replace(target=state)
+
+    placed = [
+        replace(step, statements=[redirected(s, step, i) for s in step.statements])
+        if isinstance(step, Loop) and step.commits
+        else step
+        for i, step in enumerate(steps)
+    ]
+    return [*placed, *late]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ class Statement(NamedTuple):
     reduce: str | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, frozen=True)
 class Loop:
     """Statements whose views all have `shape`, with its axes in the order of memory.
 
@@ -39,15 +40,12 @@ class Loop:
     commits: bool = False
     unstored: frozenset[Buffer] = frozenset()
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[View]:
-        made, found = set(), {}
-        for statement in self.statements:
-            found.update({x: None for x in statement.sources if x not in made})
-            made.add(statement.target)
-        return list(found)
+        made = {statement.target for statement in self.statements}
+        return list({x: None for s in self.statements for x in s.sources if x not in made})
 
-    @property
+    @functools.cached_property
     def writes(self) -> list[View]:
         return [s.target for s in self.statements if s.target.buffer not in self.unstored]
 
@@ -144,7 +142,8 @@ def describe(
         addend = step.addend.strides if step.addend else None
         strides = (step.a.strides, step.b.strides, step.c.strides, addend)
         return ProductKernel(step.c.dtype, step.c.shape, step.a.shape[-1], *strides), views
-    views, body, stores = [], [], []
+    views, stores = [], []
+    body: list[Instruction] = []
     values: dict[View, int] = {}
     for name, sources, target, reduce in step.statements:
         for x in sources:

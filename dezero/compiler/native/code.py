@@ -64,14 +64,14 @@ class Code(ir.IRBuilder):
         self.position_at_end(after)
 
     def blocks(
-        self, start: Any, stop: Any, total: int, size: int, body: Callable[[Any, int], None]
+        self, span: tuple[Any, Any], total: int, size: int, body: Callable[[Any, int], None]
     ) -> None:
-        """Run `body(first, length)` on the blocks of `size` that cover [start, stop).
+        """Run `body(first, length)` on the blocks of `size` that cover `range(*span)`.
 
-        The range is all of `range(total)` or whole blocks of it, so only its last block can be
+        That is all of `range(total)` or whole blocks of it, so only its last block can be
         short, and each length is a constant.
         """
-        whole = total // size * size
+        (start, stop), whole = span, total // size * size
         if whole:
             with self.repeat(start, self.smaller(stop, whole), size) as first:
                 body(first, size)

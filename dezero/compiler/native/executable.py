@@ -17,7 +17,7 @@ from dezero.compiler.native.code import KernelCode
 from dezero.compiler.native.library import Library
 from dezero.compiler.native.loops import emit_loop, loop_parts
 from dezero.compiler.native.products import emit_product, product_parts
-from dezero.compiler.native.tape import PLAY, Tape, emit_player
+from dezero.compiler.native.tape import Tape, player
 from dezero.cuda import Array
 from dezero.kernels import pool
 from dezero.tracing.ir import Value
@@ -33,7 +33,6 @@ def executable(schedule: Schedule) -> Callable[..., tuple[Array, ...]]:
 
 def _compile(kernels: Sequence[Kernel]) -> Library:
     module = ir.Module()
-    emit_player(module, "play")
     for i, kernel in enumerate(kernels):
         code = KernelCode(module, f"kernel{i}")
         if isinstance(kernel, LoopKernel):
@@ -68,7 +67,6 @@ class _Writer:
         kernels = list(dict.fromkeys(kernel for kernel, _ in self.work.values()))
         library = _compile(kernels)
         self.name(library)  # the function keeps the machine code alive
-        self.play = PLAY(library.address("play"))
         self.entries = {
             k: (library.address(f"kernel{i}"), _parts(k)) for i, k in enumerate(kernels)
         }
@@ -111,7 +109,7 @@ class _Writer:
 
         def locked(*inputs: Any) -> tuple[Array, ...]:
             with lock:
-                return run(*inputs)  # type: ignore[no-any-return]
+                return run(*inputs)
 
         return locked
 
@@ -186,7 +184,7 @@ class _Writer:
             elif step.condition:
                 checks.append((tape.add(0, 1, [locate(step.condition)]), step))
         self.source.add("at = 0")
-        play = f"{self.name(self.play)}({self.name(tape.finish())}, at, ({', '.join(slots)},))"
+        play = f"{self.name(player())}({self.name(tape.finish())}, at, ({', '.join(slots)},))"
         self.source.add(f"while at := {play}:" if checks else play)
         for position, check in checks:
             self.source.add(f"    if at == {position}: {self.invocation(check)}")

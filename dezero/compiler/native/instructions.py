@@ -76,7 +76,7 @@ _IN_LIBRARY = {
 }
 
 # For each name, the kinds of dtype that it takes and its emitter.
-_TABLE: dict[str, tuple[str, Emitter]] = {
+EMITTERS: dict[str, tuple[str, Emitter]] = {
     "add": ("iuf", operator.add),
     "subtract": ("iuf", operator.sub),
     "multiply": ("iuf", operator.mul),
@@ -113,7 +113,7 @@ _TABLE: dict[str, tuple[str, Emitter]] = {
 
 def emit(name: str, dtype: np.dtype[Any], *xs: Vector) -> Vector:
     """The result, of `dtype`, of an operation that is `supported`."""
-    return astype(xs[0], dtype) if name == "astype" else _TABLE[name][1](*xs)
+    return astype(xs[0], dtype) if name == "astype" else EMITTERS[name][1](*xs)
 
 
 def is_native(dtype: np.dtype[Any]) -> bool:
@@ -129,7 +129,7 @@ def supported(name: str, dtypes: Sequence[np.dtype[Any]], size: int) -> bool:
         name == "astype"
     ):  # what a float becomes as an integer, if it does not fit, is NumPy's affair
         return not (dtypes[0].kind == "f" and dtypes[1].kind in "iu")
-    if name not in _TABLE or (name in _IN_LIBRARY and size > _LIBRARY_LIMIT):
+    if name not in EMITTERS or (name in _IN_LIBRARY and size > _LIBRARY_LIMIT):
         return False
     operands = set(dtypes[name == "where" : -1])
-    return len(operands) == 1 and operands.pop().kind in _TABLE[name][0]
+    return len(operands) == 1 and operands.pop().kind in EMITTERS[name][0]

@@ -90,11 +90,11 @@ class _Loop:
 
         innermost = axis == len(self.shape) - 1
         shared = axis == 0 and loop_parts(self.kernel) > 1
-        start, stop = code.share(n, self.lanes if innermost else 1) if shared else (0, n)
+        span = code.share(n, self.lanes if innermost else 1) if shared else (0, n)
         if innermost:
-            code.blocks(start, stop, n, self.lanes, lambda i, lanes: self.body(moved(i), lanes))
+            code.blocks(span, n, self.lanes, lambda i, lanes: self.body(moved(i), lanes))
         else:
-            with code.repeat(start, stop) as i:
+            with code.repeat(*span) as i:
                 self.nest(axis + 1, moved(i))
         for store in opened:
             total = astype(self.across_lanes(store), pointers[store.operand].dtype)

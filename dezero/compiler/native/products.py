@@ -111,9 +111,9 @@ class _Product:
                             total.set(x.pick([0] * y.lanes).multiply_add(y, total.get()))
                 self.finish(sums, c, addend, (i, j, p))
 
-            code.blocks(*columns, self.n, self.width, tile)
+            code.blocks(columns, self.n, self.width, tile)
 
-        code.blocks(*rows, self.m, _ROWS, row_of_tiles)
+        code.blocks(rows, self.m, _ROWS, row_of_tiles)
 
     def pieces(self, width: int) -> dict[int, int]:
         """The first column and the length of each vector in a row of a tile."""
@@ -167,7 +167,7 @@ class _Product:
                 copy_row(q, j, width)
 
         if b_row == 1 and b_step != 1:
-            code.blocks(*columns, self.n, self.width, transpose_panel)
+            code.blocks(columns, self.n, self.width, transpose_panel)
         else:
             with code.repeat(0, depth) as q:
-                code.blocks(*columns, self.n, self.width, lambda j, n: copy_row(q, j, n))
+                code.blocks(columns, self.n, self.width, lambda j, n: copy_row(q, j, n))

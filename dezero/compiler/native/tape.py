@@ -8,16 +8,16 @@ where a slot is a position in a tuple of arrays. With address 0 the entry tests 
 """
 
 import ctypes
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
 from dezero.compiler.native.code import ADDRESS, INT, INT32, Code, KernelCode
+from dezero.compiler.native.library import Library
 from dezero.kernels import pool
-
-PLAY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
-"""`play(tape, start, arrays)` gives 0 at the end, or the position after a flag that is set."""
 
 _HEADER = ("stop", "most operands", "pool", "thread count")
 
@@ -37,12 +37,23 @@ class Tape:
 
     def finish(self) -> ctypes.Array[ctypes.c_int64]:
         count = ctypes.cast(pool.thread_count, ctypes.c_void_p).value if pool.address else 0
-        words = [len(self._words), self._most_operands, pool.address, count, *self._words]
+        words = [len(self._words), self._most_operands, pool.address, count or 0, *self._words]
         return (ctypes.c_int64 * len(words))(*words)
 
 
-def emit_player(module: ir.Module, name: str) -> None:
-    code = Code(module, name, ir.FunctionType(INT, [INT.as_pointer(), INT, ADDRESS]))
+@functools.cache
+def player() -> Callable[..., int]:
+    """`play(tape, start, arrays)` gives 0 at the end, or the position after a flag that is set."""
+    module = ir.Module()
+    _emit_player(Code(module, "play", ir.FunctionType(INT, [INT.as_pointer(), INT, ADDRESS])))
+    library = Library(module)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
+    play: Any = signature(library.address("play"))
+    play.library = library  # which holds the machine code
+    return play
+
+
+def _emit_player(code: Code) -> None:
     tape, start, arrays = code.function.args
 
     def word(base: ir.Value, *terms: tuple[object, int]) -> ir.Value:

@@ -14,11 +14,11 @@ SMALL = 1 << 12
 """Constants of up to this many elements are compared by content, and computed with."""
 
 
-def _key(x: Any) -> Hashable:
+def _key(x: Any) -> Any:
     """Equal only for arguments that act alike: 1 and 1.0 differ, and so do 0.0 and -0.0."""
     kind = type(x)
     if kind is Value or kind is int or kind is str or isinstance(x, np.dtype):
-        return x  # type: ignore[no-any-return]
+        return x
     if kind is tuple or kind is list:
         return (kind, *map(_key, x))
     if kind is dict:
