@@ -43,11 +43,12 @@ def merge_sums(program: Program) -> Program:
         if node.primitive is not _ADD or node.outputs[0] in private:
             return None
         y, terms = node.outputs[0], terms_of(node.outputs[0])
-        makers = [origin[x] for x in terms if x in private and x in origin]
+        makers = [origin[x] for x in terms if x in origin and x.shape == y.shape]
         products = [
             maker
             for maker in makers
-            if maker.primitive is P.matmul and y.ndim == 2 and cost(*maker.args) <= 2 * y.size
+            if maker.primitive is P.matmul and maker.outputs[0] in private and y.ndim == 2
+            if cost(*maker.args) <= 2 * y.size
         ]
         merged = [(products, _one_product(new, products))] if len(products) > 1 else []
         for axis, slices in _disjoint_slices(new, makers).items():
