@@ -11,7 +11,7 @@ import numpy as np
 
 from dezero.cuda import Array
 from dezero.kernels import attention as kernels
-from dezero.kernels.cpu.jit import is_float, jit
+from dezero.kernels.cpu.jit import inner, is_float
 from dezero.kernels.cpu.simd import TILE_ROWS, advance, multiply_tile, pointer, tile_columns
 from dezero.kernels.cpu.softmax_rows import backward_rows, normalize_rows
 from dezero.kernels.cpu.threads import parallel, share
@@ -21,22 +21,22 @@ _BLOCK = np.intp(4 * TILE_ROWS)  # queries
 _ZERO, _ONE = np.intp(0), np.intp(1)  # Numba would compile a helper anew for each literal
 
 
-@jit
+@inner
 def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-@jit
+@inner
 def _zeros(like: Array, rows: int, columns: int) -> Array:
     return np.zeros((rows, columns), like.dtype)
 
 
-@jit
+@inner
 def _padded(x: Array, length: int) -> int:
     return _round_up(length, tile_columns(pointer(x)))
 
 
-@jit
+@inner
 def _product(
     c: Array, m: int, n: int, depth: int, a: Array, a_row: int, a_step: int, b: Array,
     start: Array, start_row: int,
@@ -51,7 +51,7 @@ def _product(
             )  # fmt: skip
 
 
-@jit
+@inner
 def _features(x: Array, head: int, position: int) -> tuple[Any, int]:
     """Where a head's features are at one position, and the step to the next position."""
     _, length, heads, size = x.shape  # `head` counts through the whole batch
@@ -59,7 +59,7 @@ def _features(x: Array, head: int, position: int) -> tuple[Any, int]:
     return advance(pointer(x), offset), heads * size
 
 
-@jit
+@inner
 def _load(buffer: Array, x: Array, head: int, first: int, rows: int, scale: float) -> None:
     source, step = _features(x, head, first)
     for i in range(rows):
@@ -67,7 +67,7 @@ def _load(buffer: Array, x: Array, head: int, first: int, rows: int, scale: floa
             buffer[i, j] = source[i * step + j] * scale
 
 
-@jit
+@inner
 def _load_transposed(buffer: Array, x: Array, head: int) -> None:
     source, step = _features(x, head, 0)
     for i in range(x.shape[1]):
@@ -75,7 +75,7 @@ def _load_transposed(buffer: Array, x: Array, head: int) -> None:
             buffer[j, i] = source[i * step + j]
 
 
-@jit
+@inner
 def _store(buffer: Array, x: Array, head: int, first: int, rows: int, scale: float) -> None:
     to, step = _features(x, head, first)
     for i in range(rows):
@@ -83,7 +83,7 @@ def _store(buffer: Array, x: Array, head: int, first: int, rows: int, scale: flo
             to[i * step + j] = buffer[i, j] * scale
 
 
-@jit
+@inner
 def _weights(
     p: Array, qs: Array, kT: Array, zeros: Array, mask: Array, causal: bool,
     sizes: tuple[int, int, int], head: int, first: int,

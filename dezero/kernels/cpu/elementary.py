@@ -17,7 +17,12 @@ from numba.extending import intrinsic, overload
 from dezero.kernels.error_function import FLAT, TAIL
 
 # No reassociation here: the argument reduction depends on the order of its sums.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def _per_width(make: Callable[[Any], Callable[..., Any]]) -> Any:

@@ -41,6 +41,11 @@ def jit(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def inner(function: Callable[..., Any]) -> Any:
+    """`jit` for a function that only compiled code calls. With no wrappers it compiles sooner."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
 def is_float(x: Array) -> bool:
     """Whether `x` is float32 or float64, in the machine's byte order."""
     return bool(x.dtype == np.float32 or x.dtype == np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels import smooth_relu
 from dezero.kernels.cpu.elementary import erfc_and_bell, exp, sigmoid
-from dezero.kernels.cpu.jit import flat, jit
+from dezero.kernels.cpu.jit import flat, inner
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
 from dezero.kernels.error_function import SLOPE
@@ -16,7 +16,7 @@ from dezero.kernels.smooth_relu import ROOT_HALF, SATURATED
 _COST = 4  # of one element, beside a plain pass over memory
 
 
-@jit
+@inner
 def _clip(x: float, low: float, high: float) -> float:
     return low if x < low else high if x > high else x
 

@@ -7,7 +7,7 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels import softmax as kernels
 from dezero.kernels.cpu.elementary import exp, greatest
-from dezero.kernels.cpu.jit import is_float, jit
+from dezero.kernels.cpu.jit import inner, is_float
 from dezero.kernels.cpu.simd import advance, pointer
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
@@ -15,7 +15,7 @@ from dezero.kernels.dispatch import tunes
 _BLOCK = 2048  # elements, which stay in the first-level cache between the passes
 
 
-@jit
+@inner
 def normalize_rows(x: Any, rows: int, width: int, empty_sum: float) -> None:
     """Softmax in place, at a pointer. A row that is all -inf becomes 0 / `empty_sum`."""
     zero = empty_sum - empty_sum
@@ -36,7 +36,7 @@ def normalize_rows(x: Any, rows: int, width: int, empty_sum: float) -> None:
             row[j] *= scale
 
 
-@jit
+@inner
 def backward_rows(gx: Any, gy: Any, y: Any, rows: int, width: int, zero: float) -> None:
     """gx = y * (gy - sum(gy * y)) for each row, at pointers."""
     for i in range(0, rows * width, width):

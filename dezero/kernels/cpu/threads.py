@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dezero.kernels.cpu.jit import jit
+from dezero.kernels.cpu.jit import inner, jit
 from dezero.kernels.pool import MAX_THREADS, thread_count
 from dezero.kernels.pool import address as _pool
 
@@ -30,7 +30,7 @@ def parallel(function: Callable[..., None]) -> Callable[..., None]:
     """
     # A copy of _entry that bears the kernel's name and file, so that Numba caches it under those.
     code = _entry.__code__.replace(co_filename=function.__code__.co_filename)
-    entry = types.FunctionType(code, {"_launch": _launcher(jit(function)), "__name__": __name__})
+    entry = types.FunctionType(code, {"_launch": _launcher(inner(function)), "__name__": __name__})
     entry.__qualname__ = f"{function.__qualname__}_on_threads"
     compiled = jit(entry)
 
@@ -68,14 +68,14 @@ def _launcher(kernel: Any) -> Any:
             name = builder.module.get_unique_name("run_job")
             run_job = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [pointer]), name)
             run_job.linkage = "internal"
-            inner = ir.IRBuilder(run_job.append_basic_block())
-            job = inner.load(inner.bitcast(run_job.args[0], job_type.as_pointer()))
-            *numbers, rest = cgutils.unpack_tuple(inner, job, 3)
+            body = ir.IRBuilder(run_job.append_basic_block())
+            job = body.load(body.bitcast(run_job.args[0], job_type.as_pointer()))
+            *numbers, rest = cgutils.unpack_tuple(body, job, 3)
             compiled = kernel.get_compile_result(signature)
             context.add_linking_libs([compiled.library])
-            arguments = [*numbers, *cgutils.unpack_tuple(inner, rest, len(args))]
-            context.call_internal_no_propagate(inner, compiled.fndesc, signature, arguments)
-            inner.ret_void()
+            arguments = [*numbers, *cgutils.unpack_tuple(body, rest, len(args))]
+            context.call_internal_no_propagate(body, compiled.fndesc, signature, arguments)
+            body.ret_void()
 
             jobs = builder.alloca(job_type, count)
             with cgutils.for_range(builder, count) as loop:
