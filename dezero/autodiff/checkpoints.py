@@ -45,10 +45,13 @@ class _Run(Observer):
                 self.sources[x] = None
             if x not in self.skips and (x._assigned_at > self.since or x in self.skipped):
                 self.skips[x] = np.random.get_state(legacy=False)
-        for y in outputs:
-            self.made[y] = True
+        self.revived(function, inputs, outputs)
         if isinstance(function, Dropout):
             self.masks.append(None if type(function.keep) is np.ndarray else function.keep)
+
+    def revived(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        for y in outputs:
+            self.made[y] = True
 
 
 class _Rerun(Observer):

@@ -55,6 +55,7 @@ class Tangents(Observer):
     def __exit__(self, *exception: object) -> None:
         self.block.__exit__(*exception)
         self.table.clear()
+        del self.block  # it refers back to this level
 
     def seed(self, x: Variable, tangent: Any) -> None:
         """Give `x` a tangent from the caller; None stands for zero."""

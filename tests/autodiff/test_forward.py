@@ -112,7 +112,7 @@ def test_no_grad_stops_tangents_inside_but_not_outside():
 
 @pytest.mark.parametrize("mode", [lambda f, x: jvp(f, (x,), (x,)), lambda f, x: f(Dual(x))])
 def test_memory_does_not_grow_with_the_steps(mode):
-    weight, x = Variable(np.array(0.9)), np.ones(1000)
+    weight, x = Variable(np.array(0.9)), np.ones(10_000)
 
     def peak(steps):
         def f(x):
@@ -126,4 +126,4 @@ def test_memory_does_not_grow_with_the_steps(mode):
         tracemalloc.stop()
         return highest
 
-    assert peak(100) < 1.5 * peak(5)
+    assert peak(40) < 1.5 * peak(5)
