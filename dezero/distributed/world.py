@@ -9,7 +9,6 @@ import functools
 import io
 import os
 import signal
-import socket
 import sys
 import time
 from contextlib import suppress
@@ -134,7 +133,7 @@ def add_up(buffer: Array) -> None:
 def _nccl() -> Any:
     """An NCCL group, if every rank has that library and, as it demands, a GPU of its own."""
     usable = optional.require("cupy.cuda.nccl", "cuda12").available
-    place = f"{socket.gethostname()} {cuda.cupy.cuda.Device().pci_bus_id}" if usable else ""
+    place = f"{_mpi().Get_processor_name()} {cuda.cupy.cuda.Device().pci_bus_id}" if usable else ""
     places = gather(np.array(place.encode(), "S300")).tolist()
     if not all(places) or len(set(places)) < size():
         return None

@@ -21,7 +21,7 @@ from dezero.training.batches import as_loader, batches, sharded
 from dezero.training.checkpoints import load_checkpoint, save_checkpoint
 from dezero.training.history import VALIDATION, History
 from dezero.training.inference import Metrics, Score, evaluate, means, named_metrics, weighted
-from dezero.utils.storage import PathLike
+from dezero.utils.storage import MAX_BYTES, PathLike
 
 
 def fit(
@@ -175,11 +175,13 @@ class _Run:
             return
         if found < size():
             raise FileNotFoundError(f"fit: only some ranks can see {self.path}: share its folder")
-        saved = load_checkpoint(self.path, self.model, self.optimizer, self.loader).get("fit")
+        limit = max(MAX_BYTES, os.path.getsize(self.path))  # what fit can save, it can resume
+        saved = load_checkpoint(self.path, max_bytes=limit).get("fit")
         if saved is None:
             raise ValueError(f"fit: {self.path} is from a loop of your own: use load_checkpoint")
         if saved["columns"] != columns:
             raise ValueError(f"fit: {self.path} records {saved['columns']}, this run {columns}")
+        load_checkpoint(self.path, self.model, self.optimizer, self.loader, max_bytes=limit)
         self.state = _State(**saved | {"history": History(saved["history"])})
 
     def train_epoch(self, bar: Any, save_every: int | None) -> None:

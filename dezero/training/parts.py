@@ -17,19 +17,19 @@ from dezero.layers import Layer
 from dezero.optimizers import CosineDecay, Optimizer, StepDecay, WarmUp
 from dezero.training.encoding import is_data
 
-_KINDS = {
-    "model": Layer,
-    "optimizer": Optimizer,
-    "loader": DataLoader,
-    "generator": np.random.Generator,
-}
 _SCHEDULES = {cls.__name__: cls for cls in (WarmUp, CosineDecay, StepDecay)}
 _NOT_STATE = ("target", "hooks", "rate_schedule")
 
 
 def kind_of(part: Any) -> str:
-    """One of `_KINDS`, or "value" for anything else."""
-    return next((kind for kind, cls in _KINDS.items() if isinstance(part, cls)), "value")
+    """The name that the file gives to what `part` is."""
+    kinds = {
+        "model": Layer,
+        "optimizer": Optimizer,
+        "loader": DataLoader,
+        "generator": np.random.Generator,  # np.random loads on first use, and takes a while
+    }
+    return next((kind for kind, cls in kinds.items() if isinstance(part, cls)), "value")
 
 
 def state_of(part: Any) -> Any:

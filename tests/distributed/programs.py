@@ -101,6 +101,13 @@ def fit(folder, **options):
     return np.concatenate([runs.flat(model), *history.values(), dezero.predict(model, X).ravel()])
 
 
+def on_the_gpu(folder):
+    model = MLP((4, 3))
+    model.to_gpu()
+    dezero.fit(model, (X, T), epochs=2, batch_size=10, checkpoint=folder / "gpu", progress=False)
+    return runs.flat(model)
+
+
 def saving_on_rank_0_alone(folder):
     model = MLP((4, 3))
     optimizer = DataParallel(O.SGD(0.5).setup(model))

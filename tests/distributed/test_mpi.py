@@ -23,6 +23,7 @@ PROGRAMS = [
     "fit",
     "saving_on_rank_0_alone",
     "resuming",
+    *["on_the_gpu"] * dezero.cuda.gpu_enable,
 ]
 
 
