@@ -86,7 +86,7 @@ def capture(
             try:
                 result = contextvars.copy_context().run(writer.call, traced_fun, traced_args, traced_kwargs)
             except CompileError:
-                writer.check_lazy_parameters()  # their random initialisation is not at fault
+                writer.check_lazy_parameters()
                 raise
             learnt = len(memory.changing)
             writer.write(result)
@@ -120,26 +120,21 @@ class _Writer:
         return result
 
     def check_lazy_parameters(self) -> None:
-        """A failure while some Parameter has no data yet may be gone after one eager call."""
+        """A failure while Parameters are being created may be gone after one eager call."""
         variables = [holder for holder in self.scan.holders if isinstance(holder, VariableHolder)]
+        lazy = [holder.held["_data"] for holder in variables if holder.before["_data"] is None]
         failure = self.trace.failure
-        if isinstance(failure, Unrepeatable) and any(v.before["_data"] is None for v in variables):
+        if any(isinstance(failure, Unrepeatable) or data is not None for data in lazy):
             self.trace.failure = None
             raise Unsettled(str(failure))
 
     def write(self, result: Any) -> None:
         """Note all that the call did."""
-        guards = self.scan.guards
         for holder in self.scan.holders:
             changes = holder.changes(holder.traced)
             for key in changes.keys() - set(holder.scratch):
                 self._check_structure(holder, key, changes)
-        for function, args, result_of_step in self.trace.steps:
-            call = f"{self.constant(function)}(*{guards.source.nested(args, self._on_host)})"
-            if type(result_of_step) is Number:
-                self.names[id(result_of_step)] = guards.let(call)
-            else:
-                guards.equal(call, result_of_step)
+        self._write_steps()
         for holder in self.scan.holders:
             for key, x in holder.changes(holder.traced).items():
                 if key not in holder.scratch:
@@ -147,7 +142,19 @@ class _Writer:
         for function, args, options in self.scan.calls:
             self.statements.append(f"{function}(*{self._express(args)}, **{self._express(options)})")
         self.statements.append(f"return {self._express(result, returned=True)}")
+        self._write_steps()  # those of a staged result
         self.program = self.trace.program(self.outputs)
+
+    def _write_steps(self) -> None:
+        guards = self.scan.guards
+        for function, args, result in self.trace.steps:
+            call = self.constant(function) + guards.source.nested(args, self._on_host)
+            if type(result) is Number:
+                self.names[id(result)] = guards.let(call)
+                self.expressed.append(result)
+            else:
+                guards.equal(call, result)
+        self.trace.steps.clear()
 
     def _on_host(self, x: Any) -> str:
         return self.names[id(x)] if type(x) is Number else self.constant(x)

@@ -1,0 +1,84 @@
+"""Spec, and running a function on Specs: shapes are checked, and nothing is computed."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dezero.compiler.capture import scanned
+from dezero.compiler.state import Memory, Scan
+from dezero.core.config import using_state
+from dezero.core.variable import Variable
+from dezero.kernels.reduction import Shape, as_shape
+from dezero.tracing import Trace
+from dezero.tracing.errors import users_line
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Spec:
+    """The shape and the dtype of an array.
+
+    >>> Spec((32, 784), "float32")
+    Spec((32, 784), float32)
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: Any = (), dtype: Any = np.float64) -> None:
+        try:
+            lengths = as_shape(shape)
+        except (AttributeError, TypeError):
+            raise TypeError(f"Spec: a shape is a tuple of integers, not {shape!r}") from None
+        if min(lengths, default=0) < 0:
+            raise ValueError(f"Spec: shape {lengths} has a negative length")
+        if np.dtype(dtype).kind not in "fiub":
+            raise TypeError(f"Spec: dtype {np.dtype(dtype)} does not hold real numbers")
+        object.__setattr__(self, "shape", lengths)
+        object.__setattr__(self, "dtype", np.dtype(dtype))
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype})"
+
+
+def as_specs(name: str, specs: tuple[Any, ...]) -> tuple[Spec, ...]:
+    """`specs`, in which an example array may stand for its own."""
+    for spec in specs:
+        if not (hasattr(spec, "shape") and hasattr(spec, "dtype")):
+            raise TypeError(f"{name}: describe each input as Spec(shape, dtype), not {spec!r}")
+    return tuple(Spec(spec.shape, spec.dtype) for spec in specs)
+
+
+@contextlib.contextmanager
+def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable[[], Any]]:
+    """A function that calls `f` on Variables without values, and returns those and its result.
+
+    Lazy layers get weights without values. After the block, all that `f` changed is undone.
+    """
+    trace = Trace(keep=lambda kernel, args: False)
+    scan = Scan(trace, Memory())
+
+    def draw(function: Any, *args: Any, **options: Any) -> Any:
+        """A random array, of which only the shape is needed; the generator is left alone."""
+        name, size = function.__name__, options.get("size", args[-1] if args else None)
+        if name in ("rand", "randn") and args:
+            return trace.input(as_shape(args), np.float64)
+        if name in ("normal", "uniform", "standard_normal", "random") and type(size) is tuple:
+            return trace.input(as_shape(size), np.float64)
+        return getattr(np.random.RandomState(0), name, function)(*args, **options)
+
+    def call() -> tuple[list[Variable], Any]:
+        xs = [Variable(trace.input(spec.shape, spec.dtype, trace.gpu)) for spec in specs]
+        try:
+            with using_state(enable_backprop=True, record=True):
+                return xs, traced(*xs)
+        except (ValueError, IndexError) as error:
+            if trace.failure is not None:
+                raise
+            raise ValueError(f"{error}{users_line(error)}") from error
+
+    with scanned(scan, (f, scan.constant(f)), instead=draw) as (traced,):
+        yield lambda: contextvars.copy_context().run(call)
