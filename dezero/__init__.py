@@ -2,6 +2,7 @@
 
 from dezero import (
     autodiff,
+    compiler,
     core,
     core_simple,
     cuda,
@@ -33,6 +34,7 @@ from dezero.autodiff import (
     vjp,
     vmap,
 )
+from dezero.compiler import CompileError, Graph, Spec, compile
 from dezero.core import (
     Config,
     Function,

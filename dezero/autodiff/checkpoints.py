@@ -21,6 +21,7 @@ from dezero.cuda import Array
 from dezero.functions.normalization import BatchNorm
 from dezero.functions.regularization import Dropout
 from dezero.tracing.batched import reopened
+from dezero.tracing.tracer import active
 
 
 class _Run(Observer):
@@ -167,7 +168,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
         forward_mode = any(isinstance(o, Tangents) for o in state.observers) or any(
             isinstance(x, Dual) for x in trees.contents((args, kwargs))
         )
-        if forward_mode or not state.record:
+        if forward_mode or not state.record or active.get():  # compile would merge the two runs
             return fun(*args, **kwargs)
         # The caller may go on to change its lists and dicts.
         args, kwargs = trees.replace_contents((args, kwargs), lambda x: x)

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from dezero import cuda
 from dezero.compiler import backend
 from dezero.compiler.capture import Build, Unsettled, capture, tracing_lock
 from dezero.compiler.guards import EAGER, MISS
-from dezero.compiler.intercept import active
 from dezero.compiler.state import Memory, Unscanned
 from dezero.core import trees
 from dezero.core.config import current
@@ -19,7 +20,7 @@ from dezero.layers import Layer
 from dezero.tracing import CompileError, Program
 from dezero.tracing.errors import users_line
 from dezero.tracing.replay import replay
-from dezero.tracing.tracer import Keep
+from dezero.tracing.tracer import Keep, active
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +40,6 @@ def compile(fun: F) -> F:
     gradients, optimizer state and rates are found without being listed. Results are detached
     copies.
 
-    >>> import numpy as np
     >>> from dezero import Parameter
     >>> w = Parameter(np.array(0.0))
     >>> @compile

@@ -84,7 +84,9 @@ def capture(
         with scanned(scan, *roots) as (traced_args, traced_kwargs, traced_fun):
             writer = _Writer(scan, _definition(fun))
             try:
-                result = contextvars.copy_context().run(writer.call, traced_fun, traced_args, traced_kwargs)
+                result = contextvars.copy_context().run(
+                    writer.call, traced_fun, traced_args, traced_kwargs
+                )
             except CompileError:
                 writer.check_lazy_parameters()
                 raise
@@ -140,7 +142,9 @@ class _Writer:
                 if key not in holder.scratch:
                     self._store(holder, key, x)
         for function, args, options in self.scan.calls:
-            self.statements.append(f"{function}(*{self._express(args)}, **{self._express(options)})")
+            self.statements.append(
+                f"{function}(*{self._express(args)}, **{self._express(options)})"
+            )
         self.statements.append(f"return {self._express(result, returned=True)}")
         self._write_steps()  # those of a staged result
         self.program = self.trace.program(self.outputs)

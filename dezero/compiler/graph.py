@@ -143,7 +143,9 @@ class _Pullback(Staged):
             if y.requires_grad:
                 seeds[y] = seeds[y] + gy if y in seeds else gy
         found = {x: raw(Variable(gx)) for x, gx in backpropagate(seeds).items() if gx is not None}
-        gxs = [found.pop(x) if x in found else np.zeros_like(unit_gradient(raw(x))) for x in self.xs]
+        gxs = [
+            found.pop(x) if x in found else np.zeros_like(unit_gradient(raw(x))) for x in self.xs
+        ]
         return [*gxs, *found.values()], list(found)
 
     def stage(self, trace: Trace) -> tuple[Callable[..., Any], tuple[Any, ...]]:

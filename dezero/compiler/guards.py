@@ -73,7 +73,9 @@ class Guards:
         containers = [] if changed.isdisjoint(self._containers) else self._containers
         for names in (self._variables, containers):
             if len(names) > 1:
-                self.require(f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}")
+                self.require(
+                    f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
+                )
         self.source.add("except Exception: return MISS")  # such as a deleted attribute
 
 

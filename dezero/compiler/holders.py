@@ -107,7 +107,9 @@ class VariableHolder(Holder):
     """The `vars` of a Variable, whose fields are quicker to read as attributes."""
 
     FIELDS = ("_data", "_grad", "requires_grad", "creator")
-    SCRATCH = frozenset({"_assigned_at", "_layout", "_layout_since", "_seeded", "generation", "name"})
+    SCRATCH = frozenset(
+        {"_assigned_at", "_layout", "_layout_since", "_seeded", "generation", "name"}
+    )
 
     def place(self, key: Any, constant: Callable[[Any], str]) -> str:
         if key in self.FIELDS:

@@ -9,7 +9,6 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator, MappingView
-from contextvars import ContextVar
 from types import BuiltinFunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -20,9 +19,7 @@ from dezero.core.variable import Variable
 from dezero.tracing import CompileError, Trace
 from dezero.tracing.errors import is_library, users_line
 from dezero.tracing.numbers import on_host
-
-active: ContextVar[Trace | None] = ContextVar("dezero.trace", default=None)
-"""The trace that this thread is making."""
+from dezero.tracing.tracer import active
 
 _ADVICE = "Do that outside the compiled function, and pass the result as an argument"
 _CLOCKS = ("time", "time_ns", "monotonic", "perf_counter", "perf_counter_ns", "process_time")
@@ -94,7 +91,9 @@ def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Ite
 
     def guarded(module: ModuleType, name: str, function: Any) -> Any:
         def call(*args: Any, **options: Any) -> Any:
-            seeded = name == "default_rng" and any(x is not None for x in (*args, *options.values()))
+            seeded = name == "default_rng" and any(
+                x is not None for x in (*args, *options.values())
+            )
             plumbing = module in (time, random) and is_library(sys._getframe(1).f_code.co_filename)
             if active.get() is not trace or seeded or plumbing:
                 return function(*args, **options)

@@ -65,9 +65,9 @@ def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable
         """A random array, of which only the shape is needed; the generator is left alone."""
         name, size = function.__name__, options.get("size", args[-1] if args else None)
         if name in ("rand", "randn") and args:
-            return trace.input(as_shape(args), np.float64)
+            return trace.input(as_shape(args), np.float64, trace.gpu)
         if name in ("normal", "uniform", "standard_normal", "random") and type(size) is tuple:
-            return trace.input(as_shape(size), np.float64)
+            return trace.input(as_shape(size), np.float64, trace.gpu)
         return getattr(np.random.RandomState(0), name, function)(*args, **options)
 
     def call() -> tuple[list[Variable], Any]:

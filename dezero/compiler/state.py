@@ -250,7 +250,9 @@ class Scan:
         whole = _is_tree(x) and not isinstance(x, Layer)  # transforms read all its fields
         for holder in holders:
             for key, value in holder.before.items():
-                if key in holder.scratch or (isinstance(x, Variable) and key in VariableHolder.FIELDS):
+                if key in holder.scratch or (
+                    isinstance(x, Variable) and key in VariableHolder.FIELDS
+                ):
                     continue
                 if whole or (isinstance(x, Layer) and _has_members(value)):
                     self._follow(holder, key, lift)
@@ -271,7 +273,9 @@ class Scan:
         for variable, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
             if variable != "__class__" and id(cell) not in self._found:
                 name = self.constant(self._note(cell, "", cell))
-                holder = self._hold(AttributeHolder(cell, name, (*path, variable), ["cell_contents"]))
+                holder = self._hold(
+                    AttributeHolder(cell, name, (*path, variable), ["cell_contents"])
+                )
                 for key in holder.before:
                     self._follow(holder, key)
         if not is_library(filename):
@@ -309,7 +313,9 @@ class Scan:
 
     def _print(self, *values: Any, **options: Any) -> None:
         held = [x.detach() if isinstance(x, Variable) else x for x in values]
-        shown = tuple([x.copy() if hasattr(x, "shape") and id(x) in self.names else x for x in held])
+        shown = tuple(
+            [x.copy() if hasattr(x, "shape") and id(x) in self.names else x for x in held]
+        )
         if options.get("file") in (sys.stdout, sys.stderr):
             self.names[id(options["file"])] = self.constant(options["file"])
         self.calls.append((self.constant(builtins.print), shown, options))

@@ -161,7 +161,7 @@ class Elementwise(Operation):
             return super().wrap(inputs)
         wrapped: list[Any] = []
         for x in inputs:
-            if type(x) is float or type(x) is int:
+            if x.__class__ is float or x.__class__ is int:  # or a stand-in for one
                 x = Scalar(x)
             elif not isinstance(x, Variable):
                 x = super().wrap(inputs)[len(wrapped)]

@@ -35,7 +35,8 @@ def scaled_normal(shape: tuple[int, ...], fan_in: int, dtype: Any, like: Any = N
     if not _drawing.get():
         return np.broadcast_to(np.zeros((), dtype), shape)
     weights = np.random.randn(*shape).astype(dtype) * math.sqrt(1 / max(fan_in, 1))
-    return cuda.get_array_module(like).asarray(weights)
+    xp = cuda.get_array_module(like)
+    return weights if xp is np else xp.asarray(weights)  # under Graph, they are a stand-in
 
 
 def check_size(layer: str, **sizes: Any) -> None:

@@ -9,6 +9,7 @@ from weakref import ref
 
 from dezero import cuda
 from dezero.core.config import layer_scope
+from dezero.core.dispatch import table
 from dezero.core.variable import Parameter, Variable
 from dezero.cuda import Array
 from dezero.layers import weights
@@ -164,6 +165,13 @@ class Layer:
         with ArrayFile(weights.with_suffix(path, must_exist=True), max_bytes) as file:
             title = f"{path} does not fit this {type(self).__name__}"
             return weights.load(_slots(self), file.layouts, file.read, strict, title)
+
+    def summary(self, *specs: Any) -> None:
+        """Print each layer's output shape and number of parameters, given a `Spec` per input.
+
+        Nothing is computed, and lazy layers stay without weights.
+        """
+        print(table["summary"](self, *specs))
 
     def __repr__(self) -> str:
         return "\n".join(_outline(self, "", {id(self): "the whole"}))

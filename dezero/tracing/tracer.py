@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +26,9 @@ from dezero.tracing.standin import StandIn, bind
 
 Keep = Callable[[Kernel, tuple[Any, ...]], bool]
 """Whether a call of a kernel stays one node. Otherwise its reference is traced."""
+
+active: ContextVar[Trace | None] = ContextVar("dezero.trace", default=None)
+"""The trace that `compile` or `Graph` is making in this thread."""
 
 
 def keep_tuned(kernel: Kernel, args: tuple[Any, ...]) -> bool:
