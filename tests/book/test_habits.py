@@ -1,6 +1,7 @@
 """Behaviour of the book's package on which its programs rely."""
 
 import numpy as np
+import pytest
 
 import dezero.functions as F
 import dezero.layers as L
@@ -84,3 +85,9 @@ def test_a_hook_may_freeze_one_parameter():
     sgd.add_hook(optimizers.FreezeParam(b))
     sgd.update()
     assert (a.item(), b.item()) == (-1, 3)
+
+
+def test_a_picture_is_written_under_the_name_given(tmp_path):
+    pytest.importorskip("pygraphviz")
+    utils.plot_dot_graph(F.sin(var(1)), to_file=str(tmp_path / "two words.png"))
+    assert [path.name for path in tmp_path.iterdir()] == ["two words.png"]
