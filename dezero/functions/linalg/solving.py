@@ -104,11 +104,14 @@ class Pinv(Operation):
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = 1e-15) -> Variable:
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Variable:
     """The pseudo-inverse (..., N, M) of (..., M, N), differentiated at constant rank."""
     a = as_matrices("pinv", a)
-    if rcond is None:
+    if rtol is not ...:
+        if rcond is not None:
+            raise ValueError("pinv: give rcond or rtol, not both")
         rcond = max(a.shape[-2:]) * epsilon(a) if rtol is None else rtol
+    rcond = 1e-15 if rcond is None else rcond
     return Pinv(float(rcond))(symmetric_part(a) if hermitian else a)
 
 
