@@ -75,6 +75,7 @@ class Dual(ArrayLike):
         return self._x.values()
 
     def apply(self, function: Function, inputs: tuple[Any, ...]) -> Any:
+        inputs = tuple(as_operand(x, self) if type(x) in (list, tuple) else x for x in inputs)
         duals = {id(x): x for x in inputs if isinstance(x, Dual)}
         caller = Caller.passing(variables=any(dual._variables for dual in duals.values()))
         primals = {key: caller.admit(dual._x, "Dual") for key, dual in duals.items()}

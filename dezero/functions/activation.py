@@ -8,7 +8,8 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import Elementwise, Operation
 from dezero.core.variable import Variable, as_input
 from dezero.cuda import Array
-from dezero.functions.reduction import Reduction, reduced_axes
+from dezero.functions.arguments import reduced_axes
+from dezero.functions.reduction import Reduction
 from dezero.kernels import activation
 from dezero.kernels import softmax as normalizers
 from dezero.kernels.dtypes import as_float

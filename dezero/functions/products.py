@@ -114,7 +114,8 @@ class RowProducts(Bilinear):
     def forward(self, gy: Array, W: Array) -> Array:
         return kernels.linear_backward_input(gy, W)
 
-    def vjp(self, needs: Sequence[bool], g: Array, y: Array, gy: Array, W: Array) -> Any:
+    def vjp(self, needs: Sequence[bool], g: Array, y: Array, *xs: Array) -> Any:
+        gy, W = xs
         ggy = kernels.linear(g, W, None) if needs[0] else None
         return ggy, kernels.linear_backward_weight(gy, g) if needs[1] else None
 
@@ -125,7 +126,8 @@ class OuterSum(Bilinear):
     def forward(self, gy: Array, x: Array) -> Array:
         return kernels.linear_backward_weight(gy, x)
 
-    def vjp(self, needs: Sequence[bool], g: Array, y: Array, gy: Array, x: Array) -> Any:
+    def vjp(self, needs: Sequence[bool], g: Array, y: Array, *xs: Array) -> Any:
+        gy, x = xs
         ggy = kernels.linear(x, g, None) if needs[0] else None
         return ggy, kernels.linear_backward_input(gy, g) if needs[1] else None
 

@@ -8,10 +8,10 @@ from numpy import linalg as la
 from numpy.lib.stride_tricks import sliding_window_view
 
 import dezero.functions as F
-from dezero import Variable, grad
+from dezero import Dual, Variable, grad, jvp
 from dezero.core.variable import raw
 from tests.cases.case import normal, positive
-from tests.functions.oracle import agrees
+from tests.functions.oracle import agrees, results
 from tests.helpers import close, var
 
 T = normal(3, 4, 2)
@@ -116,6 +116,12 @@ def test_calls_agree_with_numpy(f):
     agrees(f, T)
 
 
+@pytest.mark.parametrize("f", MIXED_LISTS[1:3])
+def test_lists_may_hold_duals(f):
+    for dual, pushed in zip(results(f(Dual(T))), results(jvp(f, (T,), (T**0,))[1]), strict=True):
+        close(dual.dx, pushed)
+
+
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
 def test_convolve_and_correlate_at_every_pair_of_lengths(mode):
     for n, m in np.ndindex(4, 4):
@@ -188,6 +194,7 @@ def test_exported_functions_take_plain_arrays():
         (lambda x: np.max(x, where=x > 0), ValueError, "initial"),
         (lambda x: la.inv(x), la.LinAlgError, r"inv: needs matrices \(..., N, N\)"),
         (lambda x: la.cholesky(-x @ x.T), la.LinAlgError, "positive definite"),
+        (lambda x: la.pinv(x, 0.1, rtol=0.2), ValueError, "not both"),
         (lambda x: la.norm(x, 3), ValueError, "no norm of order 3"),
     ],
 )
