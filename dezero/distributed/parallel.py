@@ -11,6 +11,8 @@ from dezero.distributed import weights, world
 from dezero.distributed.loader import ShardedLoader
 from dezero.kernels.dtypes import accumulator
 from dezero.optimizers.optimizer import Optimizer, Schedule, gradient
+from dezero.tracing.errors import CompileError, users_line
+from dezero.tracing.tracer import active
 
 BUFFER_SIZE = 1 << 24
 """Gradients are sent in buffers of about this many elements."""
@@ -70,6 +72,11 @@ class DataParallel:
         self.optimizer.update()
 
     def _average(self, samples: float) -> None:
+        if active.get():  # ranks trace at different steps, and use different Parameters
+            raise CompileError(
+                "DataParallel.update cannot be compiled. Compile the forward and backward passes, "
+                f"and update outside that function, as fit(compile=True) does{users_line()}"
+            )
         params = list(self.target.params())
         new = [param for param in params if param not in self._unified]
         self._unified.update(new)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import dezero.functions as F
-from dezero import cuda
+from dezero import compiler, cuda
 from dezero.core.config import no_grad
 from dezero.core.variable import Variable
 from dezero.dataloaders import DataLoader
@@ -89,6 +89,7 @@ def fit(
         validation = sharded(validation)
     run = _Run(model, optimizer, loader, loss, named_metrics(metrics), checkpoint)
     run.start(validated=validation is not None, compiled=compile)
+    run.resume()
     state, steps, hidden = run.state, epochs * len(loader), not progress or rank() > 0
     with tqdm(total=steps, initial=state.step, unit="batch", disable=hidden) as bar:
         while state.epoch < epochs and not state.stalled(patience):
@@ -162,7 +163,11 @@ class _Run:
         names = ["loss", *self.metrics]
         columns = names + [VALIDATION + name for name in names if validated]
         self.state = _State(columns, np.zeros(1 + len(names)))
-        self.gradients = _gradient_step(self.model, self.optimizer.target, self.loss)
+        # The update stays outside, so that the loss is checked, and ranks exchange, before it.
+        step = _gradient_step(self.model, self.optimizer.target, self.loss, bool(self.metrics))
+        self.gradients = compiler.compile(step) if compiled else step
+
+    def resume(self) -> None:
         if self.path is None:
             return
         folder = Path(self.path).parent
@@ -179,7 +184,7 @@ class _Run:
         saved = load_checkpoint(self.path, max_bytes=limit).get("fit")
         if saved is None:
             raise ValueError(f"fit: {self.path} is from a loop of your own: use load_checkpoint")
-        if saved["columns"] != columns:
+        if saved["columns"] != (columns := self.state.columns):
             raise ValueError(f"fit: {self.path} records {saved['columns']}, this run {columns}")
         load_checkpoint(self.path, self.model, self.optimizer, self.loader, max_bytes=limit)
         self.state = _State(**saved | {"history": History(saved["history"])})
@@ -251,7 +256,7 @@ class _Run:
         )
 
 
-def _gradient_step(model: Layer, target: Any, loss: Score) -> Callable[..., Any]:
+def _gradient_step(model: Layer, target: Any, loss: Score, keep_y: bool) -> Callable[..., Any]:
     def step(x: Any, t: Any) -> tuple[Variable, Any]:
         y = model(x)
         value = loss(y, t)
@@ -265,6 +270,6 @@ def _gradient_step(model: Layer, target: Any, loss: Score) -> Callable[..., Any]
             for param in target.params():
                 param.cleargrad()
         value.backward()
-        return value, y
+        return value, y if keep_y else None
 
     return step

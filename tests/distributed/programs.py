@@ -101,6 +101,10 @@ def fit(folder, **options):
     return np.concatenate([runs.flat(model), *history.values(), dezero.predict(model, X).ravel()])
 
 
+def compiled_fit(folder):
+    return fit(folder, compile=True, progress=False)
+
+
 def on_the_gpu(folder):
     model = MLP((4, 3))
     model.to_gpu()
@@ -153,6 +157,14 @@ def leaving(folder):
     if rank() == 1:
         sys.exit()
     DataParallel(O.SGD().setup(MLP((3,))))
+
+
+def compiling_the_update(folder):
+    model = MLP((3,))
+    optimizer = DataParallel(O.SGD().setup(model))
+    step = dezero.compile(lambda x, t: runs.step(model, optimizer, x, t))
+    for _ in range(3):
+        step(X, T)
 
 
 def different_data(folder):

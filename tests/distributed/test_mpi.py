@@ -21,6 +21,7 @@ PROGRAMS = [
     "unused_parameters",
     "a_layer_added_later",
     "fit",
+    "compiled_fit",
     "saving_on_rank_0_alone",
     "resuming",
     *["on_the_gpu"] * dezero.cuda.gpu_enable,
@@ -64,6 +65,7 @@ def test_only_one_rank_shows_progress(job):
     ("name", "message"),
     [
         ("failing", "a fault of rank 1"),
+        ("compiling_the_update", "CompileError: DataParallel.update cannot be compiled"),
         ("leaving", "rank 1 is at 'the end of the program'"),
         ("different_data", "rank 1 is at 'a new epoch of 20 samples"),
     ],

@@ -72,6 +72,24 @@ def test_more_epochs_go_on_from_the_checkpoint(tmp_path):
         runs.with_fit(tmp_path / "run", 5, metrics=F.accuracy)
 
 
+@pytest.mark.filterwarnings("error")
+def test_compiled_fit_gives_the_same_numbers(monkeypatch):
+    def run(compile):
+        model, optimizer, loader = runs.make()
+        options = {"optimizer": optimizer, "epochs": 3, "metrics": F.accuracy, "compile": compile}
+        history = fit(model, loader, **options)
+        return np.concatenate([runs.flat(model), *history.values()])
+
+    def spy(step):
+        steps.append(dezero.compile(step))
+        return steps[-1]
+
+    steps = []
+    monkeypatch.setattr(dezero.compiler, "compile", spy)
+    assert_allclose(run(True), run(False), atol=1e-4)
+    assert [step.cache.traces for step in steps] == [2]  # the full batch and the short one
+
+
 def test_on_epoch_sees_each_row():
     seen = []
     fit(MLP((3,)), (X, T), epochs=2, on_epoch=lambda history: seen.append(history["epoch"][-1]))
