@@ -1,0 +1,37 @@
+"""Every step of the tutorial, each of which checks its own result."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+STEPS = sorted(ROOT.glob("steps/step*.py"))
+every_step = pytest.mark.parametrize("step", STEPS, ids=lambda step: step.stem)
+
+
+@every_step
+def test_runs_from_any_folder(step, tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
+    done = subprocess.run(
+        [sys.executable, step], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip()
+
+
+@every_step
+def test_explains_and_checks_itself(step):
+    number, tree = int(step.stem[4:]), ast.parse(step.read_text("utf-8"))
+    assert ast.get_docstring(tree).startswith(f"Step {number}: ")
+    assert any(isinstance(node, ast.Assert) for node in ast.walk(tree))
+    imports = [ast.unparse(n) for n in tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
+    assert any("dezero" in line for line in imports) == (number > 22)
+    assert f"({step.name})" in (step.parent / "README.md").read_text("utf-8")
+
+
+def test_no_step_is_missing():
+    assert [int(step.stem[4:]) for step in STEPS] == list(range(1, max(len(STEPS), 60) + 1))
