@@ -1,21 +1,18 @@
 """DeZero: define-by-run automatic differentiation and deep learning, on NumPy and CuPy."""
 
+import importlib as _importlib
+import typing as _typing
+
 from dezero import (
     autodiff,
-    compiler,
     core,
     core_simple,
     cuda,
-    dataloaders,
-    datasets,
-    distributed,
     functions,
     functions_conv,
     layers,
     models,
     optimizers,
-    training,
-    transforms,
     utils,
 )
 from dezero.autodiff import (
@@ -34,7 +31,6 @@ from dezero.autodiff import (
     vjp,
     vmap,
 )
-from dezero.compiler import CompileError, Graph, Spec, compile
 from dezero.core import (
     Config,
     Function,
@@ -48,13 +44,41 @@ from dezero.core import (
     using_config,
 )
 from dezero.core.trees import register_tree
-from dezero.dataloaders import DataLoader, SeqDataLoader
-from dezero.datasets import Dataset
 from dezero.kernels.random import seed
 from dezero.layers import Layer
 from dezero.models import Model
-from dezero.training import evaluate, fit, load_checkpoint, predict, save_checkpoint
 from dezero.utils.profiling import profile
+
+if _typing.TYPE_CHECKING:
+    from dezero import compiler, dataloaders, datasets, distributed, training, transforms
+    from dezero.compiler import CompileError, Graph, Spec, compile
+    from dezero.dataloaders import DataLoader, SeqDataLoader
+    from dezero.datasets import Dataset
+    from dezero.training import evaluate, fit, load_checkpoint, predict, save_checkpoint
 
 __version__ = "0.1.0"
 is_simple_core = False
+
+# These modules, and the names taken from them, load at first use, to keep the import quick.
+_LATER = {
+    "compiler": ("CompileError", "Graph", "Spec", "compile"),
+    "dataloaders": ("DataLoader", "SeqDataLoader"),
+    "datasets": ("Dataset",),
+    "training": ("evaluate", "fit", "load_checkpoint", "predict", "save_checkpoint"),
+    "distributed": (),
+    "transforms": (),
+}
+_HOMES = {name: module for module, names in _LATER.items() for name in (module, *names)}
+__all__ = [name for name in (*globals(), *_HOMES) if not name.startswith("_")]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = _importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    globals()[name] = module if name in _LATER else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

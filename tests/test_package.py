@@ -57,3 +57,13 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(site)}
     used = python("-c", SMALL_SCRIPT + "print(dezero.__file__)", cwd=tmp_path, env=environment)
     assert Path(used.strip()).is_relative_to(site)
+
+
+@pytest.mark.parametrize(
+    "first_use", ["from dezero import *; fit", "dezero.models.MLP((2,)).summary(np.ones((1, 3)))"]
+)
+def test_what_loads_on_demand_is_there_at_first_use(first_use):
+    script = (
+        f"import sys, dezero, numpy as np; print('dezero.compiler' in sys.modules); {first_use}"
+    )
+    assert python("-c", script, cwd=ROOT).startswith("False")

@@ -77,7 +77,7 @@ class _Walk:
         self.observers = current().observers
 
     def run(self) -> dict[Variable, Any]:
-        usual = self.retain_graph and not (self.create_graph or self.retain_grad or self.observers)
+        usual = self.retain_graph and not (self.retain_grad or self.observers)
         heap, masked = self.heap, self.masked
         while heap:
             y = heappop(heap)[2]
@@ -92,7 +92,7 @@ class _Walk:
         return self.results
 
     def ordinary_step(self, f: Any, y: Variable) -> None:
-        """Move the gradient of a built-in's one output to its inputs, on raw arrays."""
+        """Move the gradient of a built-in's one output to its inputs."""
         inputs, relevant, gy = f.inputs, self.relevant, self.grads.get(y)
         if not inputs or y._grad is not None:
             return self.step(f, y)
@@ -101,10 +101,14 @@ class _Walk:
         for x in inputs:
             xs.append(x._data)
             needs.append(x.requires_grad if relevant is None else x in relevant)
-        for i, gx in enumerate(f.vjp(needs, gy, y._data, *xs)):
+        if self.create_graph:
+            gxs = f.vjp_on_variables(needs, gy, y, inputs)
+        else:
+            gxs = f.vjp(needs, gy, y._data, *xs)
+        for i, gx in enumerate(gxs):
             if gx is not None and needs[i]:
-                fresh = gx is not gy and (gx.base is None if type(gx) is ndarray else _is_new(gx))
-                self.add(inputs[i], xs[i], gx, fresh)
+                new = gx.base is None if type(gx) is ndarray else _is_new(gx)
+                self.add(inputs[i], xs[i], gx, new and gx is not gy)
 
     def step(self, f: Any, y: Variable) -> None:
         """The same for any Function, in any mode."""
@@ -186,6 +190,8 @@ class _Walk:
 
 def _is_new(gx: Any) -> bool:
     """A built-in returns gy, a view, or a new array that it keeps no hold of. Is it no view?"""
+    if isinstance(gx, np.generic):
+        return False
     array = getattr(gx, "_data", gx)
     return (type(array) is ndarray or is_cupy(array)) and array.base is None
 

@@ -95,18 +95,23 @@ class Operation(Function):
     def _pull(
         self, needs: Sequence[bool], gys: Any, inputs: Any, outputs: Any, on_variables: bool
     ) -> Sequence[Any]:
-        def gradient(gy: Any, y: Variable) -> Any:
-            if gy is not None:
-                return gy
-            zeros = np.zeros_like(y._data)
-            return constant(zeros) if on_variables else zeros
-
-        xs = [operand(x) if on_variables else x._data for x in inputs]
-        ys = outputs if on_variables else [y._data for y in outputs]
-        f = self.without_cache() if on_variables else self
         if len(gys) == 1:
-            return f.vjp(needs, gys[0], ys[0], *xs)
-        return f.vjp(needs, tuple(map(gradient, gys, outputs)), tuple(ys), *xs)
+            gy, y = gys[0], outputs[0] if on_variables else outputs[0]._data
+        else:
+            gy = tuple(
+                [
+                    _zeros(o, on_variables) if g is None else g
+                    for g, o in zip(gys, outputs, strict=True)
+                ]
+            )
+            y = tuple(outputs if on_variables else [o._data for o in outputs])
+        if on_variables:
+            return self.vjp_on_variables(needs, gy, y, inputs)
+        return self.vjp(needs, gy, y, *[x._data for x in inputs])
+
+    def vjp_on_variables(self, needs: Sequence[bool], gy: Any, y: Any, inputs: Any) -> Any:
+        """`vjp` in a pass that is itself differentiated."""
+        return self.without_cache().vjp(needs, gy, y, *map(operand, inputs))
 
     def without_cache(self) -> Operation:
         """This operation as a derivative on Variables must see it."""
@@ -119,6 +124,11 @@ class Operation(Function):
     def release(self) -> None:
         super().release()
         self.cache = None
+
+
+def _zeros(y: Variable, as_variable: bool) -> Any:
+    zeros = np.zeros_like(y._data)
+    return constant(zeros) if as_variable else zeros
 
 
 class Scalar(Variable):

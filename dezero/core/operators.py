@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from dezero.core.dispatch import call_function, call_ufunc, table
-from dezero.kernels.dispatch import Kernel
+from dezero.kernels.dispatch import TOP_PRIORITY, Kernel
 
 _PYTHON_OPERANDS = (float, int, np.generic, list, tuple, complex)
 
@@ -37,7 +37,7 @@ class ArrayLike:
     Comparisons give plain boolean arrays, and objects still hash by identity.
     """
 
-    __array_priority__ = 200
+    __array_priority__ = TOP_PRIORITY
     __hash__ = object.__hash__
 
     @property

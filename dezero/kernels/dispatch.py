@@ -17,6 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 LARGE = 1 << 15
 """Below this many elements NumPy serves, so that small scripts never wait for Numba."""
 
+TOP_PRIORITY = 200
+"""The `__array_priority__` of Variables, which take a call before any stand-in array."""
+
 
 class Kernel(Protocol):
     """A function on arrays, stated once in NumPy calls, which a device may do faster.
@@ -95,6 +98,8 @@ _PLAIN |= set(np.sctypeDict.values())
 
 
 def _dispatch(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+    if getattr(args[0], "__array_priority__", 0) == TOP_PRIORITY:
+        return args[0].__array_kernel__(kernel, args)
     if _PLAIN.issuperset(map(type, args)):
         tunable = kernel.work and type(args[0]) is np.ndarray and kernel.work(*args) >= LARGE
         device = "cpu" if tunable else None

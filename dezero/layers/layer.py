@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator, Mapping
 from itertools import compress
 from typing import Any, Self
@@ -171,6 +172,7 @@ class Layer:
 
         Nothing is computed, and lazy layers stay without weights.
         """
+        importlib.import_module("dezero.compiler")  # It loads on demand, and serves this.
         print(table["summary"](self, *specs))
 
     def __repr__(self) -> str:
