@@ -28,15 +28,18 @@ def _images(
     linear: Linear, spaces: Sequence[Variable], i: int, rows: int, graph: bool
 ) -> list[Any]:
     """What `linear` makes of each unit vector of `spaces[i]`, `rows` at a time, stacked."""
-    x = spaces[i]
-    xp, parts = cuda.get_array_module(x), []
+    x, parts = spaces[i], []
+
+    def image(unit: Any) -> Sequence[Any]:
+        return linear([unit if j == i else None for j in range(len(spaces))], graph)
+
+    if x.size == 1:
+        found = image(np.ones_like(x._data, float_dtype(x)))
+        return [y if y is None else y[None].copy() for y in found]
     for start in range(0, max(x.size, 1), rows):
         level = Level(min(rows, x.size - start))
-        units = xp.eye(level.size, x.size, start, float_dtype(x)).reshape(level.size, *x.shape)
-
-        def image(unit: Any) -> Sequence[Any]:
-            return linear([unit if j == i else None for j in range(len(spaces))], graph)
-
+        units = cuda.get_array_module(x).eye(level.size, x.size, start, float_dtype(x))
+        units = units.reshape(level.size, *x.shape)
         try:
             found = [y if y is None else unbatch(y, level) for y in image(batch(units, level))]
         except BatchingError:  # a derivative that a user wrote needs concrete arrays

@@ -21,6 +21,7 @@ rules: dict[Any, Callable[..., Any]] = {}
 """
 
 _serial = itertools.count()
+_PLAIN = (np.ndarray, np.float32, np.float64)
 
 
 class BatchingError(TypeError):
@@ -53,6 +54,13 @@ class Level:
         if isinstance(x, Batched) and x.level.priority > self.priority:
             return Batched(self.unwrap(x.data).swapaxes(0, 1), x.level)
         return np.broadcast_to(x, (self.size, *x.shape))
+
+    def aligned(self, x: Any, ndim: int) -> Any:
+        """The examples of `x` with `ndim` axes each, ready to broadcast. A shared `x` as it is."""
+        if not self.owns(x):
+            return x
+        missing = ndim - len(x.shape)
+        return x.data.reshape(self.size, *(1,) * missing, *x.shape) if missing else x.data
 
     def owns(self, x: Any) -> bool:
         """Whether `x` is a stand-in of this level."""
@@ -104,6 +112,21 @@ class Batched(StandIn):
         rule = rules.get(primitive.run if primitive.kind == "function" else primitive)
         rule = rule or rules[primitive.kind]
         return rule(self, primitive, *args, **params)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        # A short cut for most calls: operands of one shape need no lowering and no aligning.
+        if method == "__call__" and not (options or ufunc.signature) and ufunc.nout == 1:
+            operands = []
+            for x in inputs:
+                if isinstance(x, Batched) and x.level is self.level and x.shape == self.shape:
+                    operands.append(x.data)
+                elif type(x) in (int, float) or (type(x) in _PLAIN and x.shape in ((), self.shape)):
+                    operands.append(x)
+                else:
+                    break
+            else:
+                return Batched(ufunc(*operands), self.level)
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
 
     def __array_kernel__(self, kernel: Any, args: tuple[Any, ...]) -> Any:
         if kernel in rules:

@@ -13,7 +13,7 @@ from dezero.cuda import Array
 from dezero.kernels.dispatch import F
 from dezero.kernels.reduction import Shape
 from dezero.tracing import primitives
-from dezero.tracing.batched import Batched, Deferred, Level, rules
+from dezero.tracing.batched import Batched, Deferred, rules
 from dezero.tracing.ir import Primitive
 from dezero.tracing.standin import StandIn, bind
 
@@ -28,13 +28,6 @@ def batches(*keys: Any) -> Callable[[F], F]:
     return register
 
 
-def aligned(level: Level, x: Any, ndim: int) -> Any:
-    """The examples of `x` with `ndim` axes each, ready to broadcast. A shared `x` as it is."""
-    if not level.owns(x):
-        return x
-    return x.data.reshape(level.size, *(1,) * (ndim - x.ndim), *x.shape)
-
-
 @batches("elementwise")
 def _elementwise(lead: Batched, primitive: Primitive, *xs: Any, **params: Any) -> Any:
     level, shape = lead.level, primitives.broadcast(primitive.name, *[x.shape for x in xs])
@@ -42,7 +35,7 @@ def _elementwise(lead: Batched, primitive: Primitive, *xs: Any, **params: Any) -
         for column, row in (xs, xs[::-1]):  # an outer product may be a shared matrix's gradient
             if column.shape == (shape[0], 1) and row.shape in (shape[1:], (1, shape[1])):
                 return _matmul(lead, primitives.matmul, column, row.reshape(1, shape[1]))
-    y = bind(primitive, *[aligned(level, x, len(shape)) for x in xs], **params)
+    y = bind(primitive, *[level.aligned(x, len(shape)) for x in xs], **params)
     return tuple(map(level.wrap, y)) if isinstance(y, tuple) else level.wrap(y)
 
 
@@ -55,7 +48,7 @@ def _reshape(x: Batched, primitive: Primitive, _: Batched, shape: Shape) -> Arra
 @batches(primitives.broadcast_to)
 def _broadcast_to(x: Batched, primitive: Primitive, _: Batched, shape: Shape) -> Array:
     primitive.layout(x, shape)
-    return x.level.wrap(np.broadcast_to(aligned(x.level, x, len(shape)), (x.level.size, *shape)))
+    return x.level.wrap(np.broadcast_to(x.level.aligned(x, len(shape)), (x.level.size, *shape)))
 
 
 @batches(primitives.transpose)
@@ -66,7 +59,7 @@ def _transpose(x: Batched, primitive: Primitive, _: Batched, axes: Shape) -> Arr
 @batches(primitives.slice_, primitives.set_slice)
 def _slice(lead: Batched, primitive: Primitive, *xs: Any, ranges: tuple[range, ...]) -> Array:
     level = lead.level
-    values = [aligned(level, x, len(ranges)) for x in xs[1:]]
+    values = [level.aligned(x, len(ranges)) for x in xs[1:]]
     ranges = (range(level.size), *ranges)
     return level.wrap(bind(primitive, level.unwrap(xs[0]), *values, ranges=ranges))
 
@@ -103,7 +96,7 @@ def _matmul(lead: Batched, primitive: Primitive, x: Any, y: Any) -> Array:
         return _matmul(lead, primitive, y.mT, x.T).mT
 
     def examples() -> Array:
-        a, b = aligned(level, x, len(shape)), aligned(level, y, len(shape))
+        a, b = level.aligned(x, len(shape)), level.aligned(y, len(shape))
         return a * b if x.shape[-1] == 1 else a @ b
 
     def summed() -> Array:
@@ -137,7 +130,7 @@ def _on_stacks(lead: Batched, primitive: Primitive, *args: Any, **options: Any) 
         return np.linalg.solve(args[0], args[1][:, None])[..., 0]
     ndim = max(map(np.ndim, matrices))
     y = primitive.run(
-        *[aligned(level, x, ndim) for x in matrices], *args[len(matrices) :], **options
+        *[level.aligned(x, ndim) for x in matrices], *args[len(matrices) :], **options
     )
     return getattr(y, "_make", tuple)(map(level.wrap, y)) if isinstance(y, tuple) else level.wrap(y)
 

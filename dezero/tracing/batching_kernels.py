@@ -11,7 +11,7 @@ from dezero.kernels import checks, convolution, indexing, pooling, random
 from dezero.kernels.dispatch import Kernel
 from dezero.kernels.reduction import Shape
 from dezero.tracing.batched import BatchingError, Deferred, Level, rules
-from dezero.tracing.batching import aligned, batches
+from dezero.tracing.batching import batches
 
 
 @batches("kernel")
@@ -81,6 +81,8 @@ def _filters(level: Level, gy: Array, x: Array, size: Shape, *settings: Any) -> 
 
 @batches(indexing.gather)
 def _gather(level: Level, x: Array, *index: Any) -> Array:
+    if indexing.is_basic(index):
+        return level.wrap(x.data[:, *index])
     if not any(map(level.owns, index)):
         y = indexing.gather(np.moveaxis(x.data, 0, -1), *_with_batch_last(index))
         return level.wrap(np.moveaxis(y, -1, 0))
@@ -93,6 +95,8 @@ def _gather(level: Level, x: Array, *index: Any) -> Array:
 
 @batches(indexing.scatter)
 def _scatter(level: Level, values: Array, shape: Shape, *index: Any) -> Array:
+    if indexing.is_basic(index):
+        return level.wrap(indexing.scatter(values.data, (level.size, *shape), slice(None), *index))
     if not any(map(level.owns, index)):
         last = np.moveaxis(values.data, 0, -1)
         y = indexing.scatter(last, (*shape, level.size), *_with_batch_last(index))
@@ -136,7 +140,7 @@ def _per_example(level: Level, ndim: int, index: tuple[Any, ...]) -> tuple[Any, 
     xp = cuda.get_array_module(next(filter(level.owns, index)))
     rows = xp.arange(level.size).reshape(level.size, *(1,) * depth)
     front = list(range(1, depth + 1))
-    return rows, [aligned(level, item, depth) for item in index], front, [i + before for i in front]
+    return rows, [level.aligned(item, depth) for item in index], front, [i + before for i in front]
 
 
 def _is_basic(item: Any) -> bool:
