@@ -9,7 +9,8 @@ from typing import Any
 from dezero.core.function import Function
 from dezero.core.variable import Variable
 from dezero.optional import require
-from dezero.utils.dot import get_dot_graph, nodes_behind
+from dezero.utils.dot import as_dot
+from dezero.utils.outline import Outline
 
 MAX_NODES = 3000
 """The most Variables and Functions that `plot_dot_graph` lays out by default."""
@@ -42,7 +43,11 @@ def plot_dot_graph(
     verbose: bool = True,
     to_file: str | PathLike[str] = "graph.png",
     max_nodes: int = MAX_NODES,
-    **options: Any,
+    *,
+    values: bool = False,
+    grads: bool = False,
+    group: bool = False,
+    depth: int | None = None,
 ) -> Picture:
     """Draw the graph behind `output`, in the format that the suffix of `to_file` names.
 
@@ -52,20 +57,24 @@ def plot_dot_graph(
         to_file: A path that ends in .png, .svg, .pdf, .jpg or, for the text itself, .dot.
         max_nodes: A larger graph is refused at once, because layout would take too long.
             DOT text has no limit.
-        options: Passed to `get_dot_graph`.
+        values: Show each Variable's data.
+        grads: Show each `.grad` that is set.
+        group: Draw a box around what each layer did.
+        depth: Group, and open only this many levels of layers. Each deeper layer is one node.
     """
     path = Path(to_file).expanduser()
     kind = path.suffix.lower()[1:]
     if kind not in _FORMATS:
         raise ValueError(f"plot_dot_graph: {path.name!r} must end in .{', .'.join(_FORMATS)}")
-    variables, functions = nodes_behind(output)
-    count, as_text = len(variables) + len(functions), kind in ("dot", "gv")
+    outline = Outline(output, group, depth)
+    count, as_text = len(outline.variables) + len(outline.steps), kind in ("dot", "gv")
     if count > max_nodes and not as_text:
         raise ValueError(
             f"plot_dot_graph: the graph has {count:,} nodes, and the limit for a picture is "
-            f"{max_nodes:,}. Draw a part of it, write a .dot file, or raise max_nodes"
+            f"{max_nodes:,}. Fold layers with depth=, write a .dot file, or raise max_nodes"
         )
-    text = get_dot_graph(output, verbose, **options)
+    text = as_dot(outline, verbose, values, grads)
+    functions = [step for step in outline.steps if isinstance(step, Function)]
     head, _, body = text.partition("\n")
     source = f"{head}\n{_layout_options(functions, kind)}\n{body}"
     content = text.encode() if as_text else render(source, kind)
