@@ -18,7 +18,8 @@ from dezero.core.variable import Parameter, Variable, as_input, as_operand, raw,
 from dezero.cuda import Array
 from dezero.tracing import Program, Trace, Tracer
 from dezero.tracing.replay import replay
-from dezero.utils.dot import get_dot_graph, nodes_behind
+from dezero.utils.dot import get_dot_graph
+from dezero.utils.outline import nodes_behind
 from dezero.utils.plot import Picture, plot_dot_graph
 
 Gradients = tuple[Sequence[Array], Sequence[Variable]]

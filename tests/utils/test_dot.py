@@ -71,7 +71,9 @@ def test_values_and_gradients():
 
 def test_layers_are_boxed_with_their_weights(network):
     text = get_dot_graph(network(Variable(np.ones((1, 2)), "x")), verbose=False, group=True)
-    nesting = {(line.count("\t"), name) for line in text.splitlines() for name in labels(line) if name}
+    nesting = {
+        (line.count("\t"), name) for line in text.splitlines() for name in labels(line) if name
+    }
     assert nesting == {
         (1, "x"),
         *[(2, label) for label in ("Sequential", "ReLU")],
