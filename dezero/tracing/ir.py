@@ -84,7 +84,9 @@ class Node(NamedTuple):
     @property
     def inputs(self) -> list[Value]:
         """The Values that it reads."""
-        return [x for x in leaves((self.args, self.params)) if type(x) is Value]
+        nested = self.primitive.kind in ("kernel", "function")
+        items = leaves((self.args, self.params)) if nested else self.args
+        return [x for x in items if type(x) is Value]
 
 
 @dataclass(eq=False)

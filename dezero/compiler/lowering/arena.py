@@ -31,14 +31,15 @@ class Arena:
         self.size = 0
         self._holes: list[tuple[int, int]] = []  # start and stop, in order, no two touching
         dying = last_uses(schedule.steps)
-        for x in schedule.constants:
-            self._take(x.buffer)
+        for x in (*schedule.constants, *schedule.inputs.values()):
+            if x.buffer.permanent and x.buffer not in self.offsets:
+                self._take(x.buffer)
         for i, step in enumerate(schedule.steps):
             for x in step.writes:
                 if not x.buffer.external and x.buffer not in self.offsets:
                     self._take(x.buffer)
             for buffer in dying[i]:
-                if not (buffer.external or buffer.constant):
+                if not (buffer.external or buffer.permanent):
                     self._free(self.offsets[buffer], self.offsets[buffer] + _room(buffer))
 
     def _take(self, buffer: Buffer) -> None:

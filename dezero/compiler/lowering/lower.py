@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dezero.compiler.lowering.memory import View, memory_order
+from dezero.compiler.lowering.memory import Buffer, View, dense_strides, memory_order
 from dezero.compiler.lowering.steps import Call, Loop, Product, Schedule, Statement, Step
 from dezero.cuda import Array
 from dezero.kernels.checks import check_range
@@ -29,6 +29,8 @@ def lower(program: Program, emits: Callable[[Node], bool], orders: dict[Value, S
 
 def _common_order(views: Sequence[View]) -> Shape:
     """The memory order of those views that are not broadcast; C's unless they all agree."""
+    if views[0].strides == dense_strides(views[0].shape):
+        return tuple(range(len(views[0].shape)))
     orders = {
         tuple(axis for axis in memory_order(x.strides) if x.shape[axis] > 1)
         for x in views
@@ -61,6 +63,8 @@ class _Lowering:
         self.copies: dict[View, View] = {}
         self.right_uses = Counter(n.args[1] for n in program.nodes if n.primitive is P.matmul)
         self.views = {x: self.external(x) for x in program.inputs}
+        for dtype in {x.dtype for x in program.inputs if x.number}:
+            self.numbers([x for x in program.inputs if x.number and x.dtype == dtype])
         self.views |= {x: self.constant(array) for x, array in program.constants.items()}
 
     def schedule(self, emits: Callable[[Node], bool]) -> Schedule:
@@ -96,9 +100,14 @@ class _Lowering:
         view.buffer.external = True
         return view
 
+    def numbers(self, xs: list[Value]) -> None:
+        """Inputs that are numbers lie side by side, so that one assignment brings them all."""
+        buffer = Buffer(len(xs), xs[0].dtype, permanent=True)
+        self.views |= {x: View(buffer, (), (), i) for i, x in enumerate(xs)}
+
     def constant(self, array: Array) -> View:
         view = View.new(array.shape, array.dtype)
-        view.buffer.constant = True
+        view.buffer.permanent = True
         self.constants[view] = array
         return view
 
@@ -117,7 +126,8 @@ class _Lowering:
         def arranged(x: View) -> View:
             return x.transpose(axes) if axes else View(x.buffer, (1,), (0,), x.offset)
 
-        statement = Statement(name, tuple(map(arranged, sources)), arranged(target), reduce)
+        if not axes or axes != list(range(len(order))):
+            statement = Statement(name, tuple(map(arranged, sources)), arranged(target), reduce)
         self.steps.append(Loop(statement.target.shape, [statement], commits))
 
     def copy(self, x: View, order: Shape | None = None, commits: bool = False) -> View:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +18,14 @@ class Buffer:
     """Room for `size` elements.
 
     An `external` buffer is an array of its own, which changes from call to call: an input, an
-    output or the result of a Python call. The others lie in one arena, `constant`s for good.
+    output or the result of a Python call. The others lie in one arena, where a `permanent` one
+    keeps its place throughout.
     """
 
     size: int
     dtype: np.dtype[Any]
     external: bool = False
-    constant: bool = False
+    permanent: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -35,7 +37,8 @@ def memory_order(strides: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
-def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+@functools.lru_cache(1024)
+def dense_strides(shape: Shape, order: Shape | None = None) -> Shape:
     """The strides that leave no gaps, with the axes nested in `order`, by default as in C."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -53,7 +56,7 @@ class View(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def new(cls, shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> View:
+    def new(cls, shape: Shape, dtype: Any, order: Shape | None = None) -> View:
         """All of a new buffer."""
         return cls(Buffer(math.prod(shape), np.dtype(dtype)), shape, dense_strides(shape, order))
 
@@ -80,6 +83,8 @@ class View(NamedTuple):
         return View(self.buffer, shape, strides, self.offset)
 
     def broadcast_to(self, shape: Shape) -> View:
+        if shape == self.shape:
+            return self
         strides = (0,) * (len(shape) - len(self.shape)) + self.strides
         return View(self.buffer, shape, strides, self.offset)
 

@@ -1,7 +1,9 @@
 """Makes a schedule callable: native stretches, and between them the calls that need Python."""
 
+import functools
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,8 +33,7 @@ def executable(schedule: Schedule) -> Callable[..., tuple[Array, ...]]:
     return _Writer(schedule).function()
 
 
-def _compile(kernels: Sequence[Kernel]) -> Library:
-    module = ir.Module()
+def _emit(kernels: Sequence[Kernel], module: ir.Module) -> None:
     for i, kernel in enumerate(kernels):
         code = KernelCode(module, f"kernel{i}")
         if isinstance(kernel, LoopKernel):
@@ -40,7 +41,6 @@ def _compile(kernels: Sequence[Kernel]) -> Library:
         else:
             emit_product(code, kernel)
         code.ret_void()
-    return Library(module)
 
 
 def _parts(kernel: Kernel) -> int:
@@ -60,12 +60,13 @@ class _Writer:
         self.name = self.source.constant
         self.blocks: dict[Buffer, str] = {}
         self.fresh: set[Buffer] = set()  # the outputs whose block is made in their own shape
+        self.outputs = {y.buffer: y for y in schedule.outputs}
         self.parameters = {x: f"x{i}" for i, x in enumerate(schedule.inputs)}
 
         state = set(schedule.updates.values())
         self.work = {s: describe(s, state) for s in schedule.steps if not isinstance(s, Call)}
         kernels = list(dict.fromkeys(kernel for kernel, _ in self.work.values()))
-        library = _compile(kernels)
+        library = Library(repr(kernels), functools.partial(_emit, kernels))
         self.name(library)  # the function keeps the machine code alive
         self.entries = {
             k: (library.address(f"kernel{i}"), _parts(k)) for i, k in enumerate(kernels)
@@ -78,21 +79,9 @@ class _Writer:
 
     def function(self) -> Callable[..., tuple[Array, ...]]:
         schedule, add = self.schedule, self.source.add
-        dying = last_uses(schedule.steps)
-        used = {buffer for buffers in dying.values() for buffer in buffers}
-        kept = {x.buffer for x in (*schedule.inputs.values(), *schedule.outputs)}
-        for x, view in schedule.inputs.items():
-            if view.buffer in used:
-                self.receive(x, view)
-        stretches = itertools.groupby(enumerate(schedule.steps), lambda pair: _is_native(pair[1]))
-        for native, group in stretches:
-            numbered = list(group)
-            for part in [numbered] if native else [[pair] for pair in numbered]:
-                steps: list[Any] = [step for _, step in part]
-                self.stretch(steps) if native else self.call(steps[0])
-                for buffer in (buffer for i, _ in part for buffer in dying[i]):
-                    if buffer.external and buffer not in kept:
-                        add(f"del {self.blocks[buffer]}")
+        add(f"with {self.name(threading.Lock())}:")  # there is one arena
+        self.receive_inputs()
+        self.run_steps()
         updated = set(schedule.updates.values())
         for x, view in schedule.inputs.items():
             if view.buffer in updated and view.size > 1:
@@ -101,37 +90,49 @@ class _Writer:
         for y in schedule.outputs:
             self.allocate(y.buffer)
         add(f"return ({''.join(self.result(y) + ', ' for y in schedule.outputs)})")
-
+        self.source.lines[1:] = [f"    {line}" for line in self.source.lines[1:]]
         run = self.source.function(list(self.parameters.values()))
-        if not all(map(_is_native, schedule.steps)):
-            run = np.errstate(all="ignore")(run)
-        lock = threading.Lock()  # there is one arena
+        return run if all(map(_is_native, schedule.steps)) else np.errstate(all="ignore")(run)
 
-        def locked(*inputs: Any) -> tuple[Array, ...]:
-            with lock:
-                return run(*inputs)
+    def receive_inputs(self) -> None:
+        """An input with other strides than at first is copied."""
+        numbers = defaultdict(list)
+        for x, view in self.schedule.inputs.items():
+            given = self.parameters[x]
+            if x.number:
+                numbers[view.buffer].append(given)
+                continue
+            if axes := block_axes(view):
+                self.source.add(f"{given} = {given}.transpose({axes})")
+            dense = f"{self.name(np.ascontiguousarray)}({given})" if x.size > 1 else given
+            self.define(view.buffer, dense)
+        for buffer, names in numbers.items():
+            place = self.name(self.in_arena(View(buffer, (buffer.size,), (1,))))
+            self.source.add(f"{place}[:] = {', '.join(names)}")
 
-        return locked
+    def run_steps(self) -> None:
+        schedule, done = self.schedule, 0
+        dying = last_uses(schedule.steps)
+        kept = {x.buffer for x in (*schedule.inputs.values(), *schedule.outputs)}
+        for _, group in itertools.groupby(schedule.steps, lambda step: _is_native(step) or step):
+            steps = list(group)
+            if isinstance(steps[0], Call) and not steps[0].condition:
+                self.call(steps[0])
+            else:
+                self.stretch(steps)
+            for position in range(done, done := done + len(steps)):
+                for buffer in dying[position]:
+                    if buffer.external and buffer not in kept:
+                        self.source.add(f"del {self.blocks[buffer]}")
 
     def define(self, buffer: Buffer, expression: str) -> None:
         self.blocks[buffer] = f"b{len(self.blocks)}"
         self.source.add(f"{self.blocks[buffer]} = {expression}")
 
-    def receive(self, x: Value, view: View) -> None:
-        """An input with other strides than at first is copied."""
-        given = self.parameters[x]
-        if x.number:
-            return self.define(view.buffer, f"{self.name(np.array)}({given}, {self.name(x.dtype)})")
-        if axes := block_axes(view):
-            self.source.add(f"{given} = {given}.transpose({axes})")
-        self.define(
-            view.buffer, f"{self.name(np.ascontiguousarray)}({given})" if x.size > 1 else given
-        )
-
     def allocate(self, buffer: Buffer) -> None:
         """Make an output's block, unless that is done."""
         if buffer not in self.blocks:
-            (y,) = (y for y in self.schedule.outputs if y.buffer is buffer)
+            y = self.outputs[buffer]
             shape = y.transpose(axes).shape if (axes := block_axes(y)) else y.shape
             self.define(buffer, f"{self.name(np.empty)}({shape}, {self.name(y.dtype)})")
             self.fresh.add(buffer)

@@ -1,6 +1,10 @@
 """Compiles a module for this processor, and loads it."""
 
 import contextlib
+import hashlib
+import sys
+from collections.abc import Callable
+from importlib import resources
 
 import llvmlite
 from llvmlite import binding, ir
@@ -14,6 +18,9 @@ _CPU, _FEATURES = binding.get_host_cpu_name(), ""
 with contextlib.suppress(RuntimeError):  # LLVM cannot ask every system
     _FEATURES = binding.get_host_cpu_features().flatten()
 
+_FILES = [file for file in resources.files(__package__).iterdir() if file.is_file()]
+_SOURCE = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in _FILES)
+
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES.split(",") else 16
 REGISTERS = 16 if "sse2" in _FEATURES and VECTOR_BYTES < 64 else 32
 
@@ -23,8 +30,9 @@ def _machine() -> binding.TargetMachine:
     return target.create_target_machine(cpu=_CPU, features=_FEATURES, opt=2, jit=True)
 
 
-def _object_code(text: str) -> bytes:
-    machine, module = _machine(), binding.parse_assembly(text)
+def _object_code(emit: Callable[[ir.Module], None]) -> bytes:
+    emit(source := ir.Module())
+    machine, module = _machine(), binding.parse_assembly(str(source))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=1)
@@ -35,12 +43,14 @@ def _object_code(text: str) -> bytes:
 
 
 class Library:
-    """The functions of a module as machine code, which lives as long as this object."""
+    """The functions that `emit` adds to a module, as machine code that lives as long as this.
 
-    def __init__(self, module: ir.Module) -> None:
-        text = str(module)
-        host = f"{llvmlite.__version__} {binding.get_process_triple()} {_CPU} {_FEATURES}"
-        code = cached(f"{host}\n{text}", lambda: _object_code(text))
+    `description` must tell apart all modules that this package's source can emit.
+    """
+
+    def __init__(self, description: str, emit: Callable[[ir.Module], None]) -> None:
+        host = (llvmlite.__version__, sys.version, binding.get_process_triple(), _CPU, _FEATURES)
+        code = cached(f"{host} {_SOURCE} {description}", lambda: _object_code(emit))
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

@@ -44,16 +44,15 @@ class Tape:
 @functools.cache
 def player() -> Callable[..., int]:
     """`play(tape, start, arrays)` gives 0 at the end, or the position after a flag that is set."""
-    module = ir.Module()
-    _emit_player(Code(module, "play", ir.FunctionType(INT, [INT.as_pointer(), INT, ADDRESS])))
-    library = Library(module)
+    library = Library(f"player for {pool.MAX_THREADS} threads", _emit_player)
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
     play: Any = signature(library.address("play"))
     play.library = library  # which holds the machine code
     return play
 
 
-def _emit_player(code: Code) -> None:
+def _emit_player(module: ir.Module) -> None:
+    code = Code(module, "play", ir.FunctionType(INT, [INT.as_pointer(), INT, ADDRESS]))
     tape, start, arrays = code.function.args
 
     def word(base: ir.Value, *terms: tuple[object, int]) -> ir.Value:

@@ -47,7 +47,8 @@ class Rewriter:
         self.constants: dict[Value, Array] = {}
         self._nodes: list[Node] = []
         self._made: dict[Hashable, tuple[Value, ...]] = {}
-        self._renamed = {x: self.constant(array, x) for x, array in program.constants.items()}
+        shared = {x: self.constant(array, x) for x, array in program.constants.items()}
+        self._renamed = {x: y for x, y in shared.items() if y is not x}
 
     def rebuild(self, visit: Callable[[Node], Value | None]) -> Program:
         """The new program, without dead nodes. Where `visit` gives None the node is kept."""
@@ -68,9 +69,11 @@ class Rewriter:
 
     def keep(self, node: Node) -> None:
         """Copy an old node into the new program."""
-        args, params = substitute((node.args, node.params), self.new)
-        made = self._add(Node(node.primitive, args, params, *node[3:]))
-        self._renamed.update(zip(node.outputs, made, strict=True))
+        if any(x in self._renamed for x in node.inputs):
+            args, params = substitute((node.args, node.params), self.new)
+            node = node._replace(args=args, params=params)
+        if (made := self._add(node)) is not node.outputs:
+            self._renamed.update(zip(node.outputs, made, strict=True))
 
     def apply(self, primitive: Primitive, *args: Any, **params: Any) -> Value:
         """A new node on new Values."""
@@ -101,7 +104,8 @@ class Rewriter:
 
     def _add(self, node: Node) -> tuple[Value, ...]:
         if not node.primitive.effect:
-            key = (node.primitive, _key(node.args), _key(node.params) if node.params else None)
+            args = [x if type(x) is Value else _key(x) for x in (*node.args, *node.params.items())]
+            key = (node.primitive, *args)
             if key in self._made:
                 return self._made[key]
             self._made[key] = node.outputs

@@ -1,5 +1,6 @@
 """Local rewrites: constants are computed, views of views are joined, idle steps disappear."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from dezero.compiler.passes.rewriter import SMALL, Rewriter
 from dezero.tracing import primitives as P
-from dezero.tracing.ir import Node, Primitive, Program, Value, substitute
+from dezero.tracing.ir import Node, Primitive, Program, Value
 
 
 def simplify(program: Program) -> Program:
@@ -17,24 +18,27 @@ def simplify(program: Program) -> Program:
     def visit(node: Node) -> Value | None:
         if node.primitive.kind in ("kernel", "function") or len(node.outputs) != 1:
             return None
-        return _simplest(new, node.primitive, *substitute(node.args, new.new), **node.params)
+        return _rewritten(new, node.primitive, *map(new.new, node.args), **node.params)
 
     return new.rebuild(visit)
 
 
-def _simplest(new: Rewriter, primitive: Primitive, *args: Any, **params: Any) -> Value:
+def _rewritten(new: Rewriter, primitive: Primitive, *args: Any, **params: Any) -> Value | None:
     rule = _RULES.get(primitive)
     if rule and (result := rule(new, *args, **params)):
         return result
-    if primitive is not P.broadcast_to and all(
-        x in new.constants for x in args if type(x) is Value
-    ):
-        shape, _ = primitive.layout(*args, **params)
-        if np.prod(shape) <= SMALL:
-            with np.errstate(all="ignore"):
-                arrays = [new.constants[x] if type(x) is Value else x for x in args]
-                return new.constant(primitive.run(*arrays, **params))
-    return new.apply(primitive, *args, **params)
+    known = all(x in new.constants for x in args if type(x) is Value)
+    if not known or primitive is P.broadcast_to:
+        return None
+    if math.prod(primitive.layout(*args, **params)[0]) > SMALL:
+        return None
+    with np.errstate(all="ignore"):
+        arrays = [new.constants[x] if type(x) is Value else x for x in args]
+        return new.constant(primitive.run(*arrays, **params))
+
+
+def _simplest(new: Rewriter, primitive: Primitive, *args: Any, **params: Any) -> Value:
+    return _rewritten(new, primitive, *args, **params) or new.apply(primitive, *args, **params)
 
 
 def _full(new: Rewriter, shape: Any, value: Any, gpu: bool) -> Value:
