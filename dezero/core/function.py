@@ -8,16 +8,18 @@ from typing import Any, Self
 from weakref import ref
 
 import numpy as np
+from numpy import asarray, ndarray
 
 from dezero import cuda
 from dezero.core import trees
-from dezero.core.config import current, layer_scope
+from dezero.core.config import Observer, current, layer_scope
 from dezero.core.operators import ArrayLike
 from dezero.core.user_backward import run_user_backward
 from dezero.core.variable import Parameter, Variable, as_array, as_operand
 from dezero.core.versions import clock
 from dezero.cuda import Array
 
+_blank = object.__new__
 _ARRAYS = frozenset({np.ndarray, np.float32, np.float64})
 _COMMON = frozenset({Variable, Parameter, np.ndarray, float, int})
 _RECORD = frozenset({"inputs", "outputs", "generation", "time", "scope", "_ys", "_before"})
@@ -73,8 +75,6 @@ class Function:
                 break
         if self.outputs:
             self._hand_over()
-        if not self.builtin:
-            self._before = trees.contents(self.__getstate__())
         xs, generation, requires_grad = [], 0, False
         for x in inputs:
             xs.append(x._data)
@@ -84,12 +84,14 @@ class Function:
                     generation = x.generation
 
         state = current()
-        for observer in state.observers:
-            observer.enter(self)
+        observers, builtin = state.observers, self.builtin
+        if observers or not builtin:
+            self._prepare(observers)
         try:
             y = self.forward(*xs)
-            if type(y) in _ARRAYS:
-                y = Variable(y, None, requires_grad)
+            if builtin and type(y) in _ARRAYS:  # one output, which needs no checks
+                data, y = y if type(y) is ndarray else asarray(y), _blank(Variable)
+                y._data, y.requires_grad = data, requires_grad
                 outputs: Any = (y,)
             else:
                 ys = y if isinstance(y, tuple) else (y,)
@@ -102,16 +104,24 @@ class Function:
         if requires_grad and state.record:
             self.inputs, self.generation = inputs, generation
             self.time, self.scope = clock.now, layer_scope.get()
-            if y is outputs:
+            if y is not outputs:
+                self.outputs = (ref(y),)
+                y.creator, y.generation, y._grad = self, generation + 1, None
+            else:
                 self.outputs = tuple(map(ref, outputs))
                 self._ys = tuple([output._data for output in outputs])
-            else:
-                self.outputs = (ref(y),)
-            for output in outputs:
-                output.creator, output.generation = self, generation + 1
-        for observer in state.observers:
-            observer.forward(self, inputs, outputs)
+                for output in outputs:
+                    output.set_creator(self)
+        if observers:
+            for observer in observers:
+                observer.forward(self, inputs, outputs)
         return y
+
+    def _prepare(self, observers: tuple[Observer, ...]) -> None:
+        if not self.builtin:
+            self._before = trees.contents(self.__getstate__())
+        for observer in observers:
+            observer.enter(self)
 
     def wrap(self, inputs: tuple[Any, ...]) -> tuple[Variable, ...]:
         """Turn the inputs that are not Variables into constants."""
