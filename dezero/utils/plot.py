@@ -1,13 +1,13 @@
 """Pictures of computation graphs, drawn by Graphviz."""
 
 import shutil
+from collections import defaultdict
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dezero.core.function import Function
-from dezero.core.variable import Variable
 from dezero.optional import require
 from dezero.utils.dot import as_dot
 from dezero.utils.outline import Outline
@@ -74,31 +74,40 @@ def plot_dot_graph(
             f"{max_nodes:,}. Fold layers with depth=, write a .dot file, or raise max_nodes"
         )
     text = as_dot(outline, verbose, values, grads)
-    functions = [step for step in outline.steps if isinstance(step, Function)]
     head, _, body = text.partition("\n")
-    source = f"{head}\n{_layout_options(functions, kind)}\n{body}"
+    source = f"{head}\n{_layout_options(outline, kind)}\n{body}"
     content = text.encode() if as_text else render(source, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     return Picture(path, source, content, count <= max_nodes)
 
 
-def _layout_options(functions: list[Function], kind: str) -> str:
+def _layout_options(outline: Outline, kind: str) -> str:
     options = [f'size="{_MAX_PIXELS // 96}"'] if kind in ("png", "jpg", "jpeg") else []
     # An edge costs dot one hidden node per rank that it crosses, so a Variable that every step of
     # a loop reads makes a small graph take minutes. Such graphs get a rougher layout.
-    first_use: dict[Variable, int] = {}
-    span = 0
-    for f in sorted(functions, key=lambda f: f.generation):
-        for x in f.inputs:
-            span += f.generation - first_use.setdefault(
-                x, x.generation if x.creator else f.generation
-            )
+    span = _span(outline)
     if span > _ROUGH_SPAN:
-        options.append("layout=sfdp")
-    elif span > _FINE_SPAN or len(functions) > _FINE_SPAN:
+        options.append("layout=sfdp overlap=true")
+    elif span > _FINE_SPAN or len(outline.steps) > _FINE_SPAN:
         options.append("nslimit=1 nslimit1=1 mclimit=0.1 splines=line")
     return f"graph [{' '.join(options)}]"
+
+
+def _span(outline: Outline) -> int:
+    """How many ranks of operations the edges skip, in all."""
+    ranks: dict[int, int] = {}
+    edges = [(id(tail), id(head)) for tail, head in outline.edges]
+    sources = defaultdict(list)
+    for tail, head in edges:
+        sources[head].append(tail)
+    for node in TopologicalSorter(sources).static_order():
+        if node in sources:
+            ranks[node] = 1 + max(ranks.get(tail, 0) for tail in sources[node])
+    for tail, head in edges:
+        if tail not in sources:  # a leaf lies just above its first reader
+            ranks[tail] = min(ranks.get(tail, ranks[head]), ranks[head] - 1)
+    return sum(ranks[head] - ranks[tail] - 1 for tail, head in edges) // 2
 
 
 def render(source: str, kind: str) -> bytes:
