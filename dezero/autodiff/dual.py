@@ -36,7 +36,7 @@ class Dual(ArrayLike):
             raise TypeError("Dual: Duals do not nest. For a higher derivative nest dezero.jvp")
         self._variables = isinstance(x, Variable) or isinstance(dx, Variable)
         self._x: Variable = as_float(as_input(x))
-        self._dx: Variable | None = None  # an exact zero, which no infinity turns into NaN
+        self._dx: Any = None  # an exact zero, which no infinity turns into NaN
         if type(dx) not in (int, float) or dx != 0:
             dx = as_input(as_operand(dx, self.values()))
             if not broadcasts_to(dx.shape, self.shape):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dezero import cuda
+from dezero.autodiff.batching import batch, unbatch
 from dezero.autodiff.boundary import Caller, Tree, derivatives_like, float_dtype, select, zeros_for
 from dezero.autodiff.reverse import Recording, grad, transposed
-from dezero.autodiff.vectorize import batch, unbatch
 from dezero.core import trees
 from dezero.core.backward import between
 from dezero.core.variable import Variable, as_input, constant

@@ -7,71 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dezero.autodiff.batching import batch, unbatch
 from dezero.autodiff.boundary import Caller, Tree, is_numeric
 from dezero.core import trees
-from dezero.core.dispatch import implements
-from dezero.core.operation import LinearMap
-from dezero.core.operators import ArrayLike
 from dezero.core.variable import Variable, as_operand, raw
-from dezero.cuda import Array
 from dezero.kernels import indexing
-from dezero.tracing import batching_kernels  # noqa: F401 (it registers the batch rules)
 from dezero.tracing.batched import Batched, Level, levels
-
-
-class Batch(LinearMap):
-    """An array (size, ...) as a batch of examples (...)."""
-
-    def __init__(self, level: Level) -> None:
-        self.level = level
-
-    def forward(self, x: Array) -> Array:
-        return self.level.wrap(x)
-
-    def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        return unbatch(gy, self.level)
-
-
-class Unbatch(LinearMap):
-    """A batch of examples (...) as an array (size, ...)."""
-
-    unbatches = True
-
-    def __init__(self, level: Level) -> None:
-        self.level = level
-
-    def forward(self, x: Array) -> Array:
-        return self.level.unwrap(x)
-
-    def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        return batch(gy, self.level)
-
-
-def batch(x: Any, level: Level) -> Any:
-    """`Batch`, on an array or a Variable."""
-    return Batch(level)(x) if isinstance(x, ArrayLike) else level.wrap(x)
-
-
-def unbatch(x: Any, level: Level) -> Any:
-    """`Unbatch`, on an array or a Variable."""
-    return Unbatch(level)(x) if isinstance(x, ArrayLike) else level.unwrap(x)
-
-
-@implements("sum_shared")
-def sum_shared(gradient: Any, value: Array) -> Any:
-    """`gradient`, summed over the finished batches whose examples shared `value`.
-
-    While a `vmap` runs, each of its examples has a gradient of its own. Seen from outside, sharing
-    is broadcasting, and its derivative is a sum.
-    """
-    x, own = raw(gradient), levels(value)
-    while isinstance(x, Batched):
-        if x.level.open or x.level in own:
-            x = x.data
-        else:
-            gradient = x.total() if x is gradient else unbatch(gradient, x.level).sum(axis=0)
-            x = raw(gradient)
-    return gradient
 
 
 class _Table(np.ndarray[Any, Any]):
@@ -81,12 +22,20 @@ class _Table(np.ndarray[Any, Any]):
         items = index if isinstance(index, tuple) else (index,)
         return indexing.gather(self.view(np.ndarray), *map(raw, items))
 
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:  # type: ignore[override]
+        plain, indices = self.view(np.ndarray), raw(indices)
+        if isinstance(indices, Batched) and out is None and mode == "raise":
+            return indices.__array_function__(np.take, (), (plain, indices, axis), {})
+        return plain.take(indices, axis, out, mode)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array.view(np.ndarray)[()] if return_scalar else array.view(np.ndarray)
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """The function that applies `fun` to each example of a batch, without a Python loop.
+
+    Arrays in give arrays out, unless the result depends on Parameters: then it keeps its graph.
 
     >>> vmap(np.dot, in_axes=(0, None))(np.array([[1, 2], [3, 4]]), np.array([10, 1]))
     array([12, 34])
@@ -101,32 +50,33 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Tree:
-        leaves, structure = trees.flatten((args, kwargs))
+        given, structure = trees.flatten((args, kwargs))
         if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
             raise ValueError(
                 f"vmap: in_axes has {len(in_axes)} entries for {len(args)} positional arguments"
             )
         axes = _axes(structure.children[0], in_axes, "in_axes")  # type: ignore[union-attr]
-        axes += [0] * (len(leaves) - len(axes))
-        axes = [None if _is_setting(x) else axis for x, axis in zip(leaves, axes, strict=True)]
-        fronts = {i: _to_front(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
+        axes += [0] * (len(given) - len(axes))
+        axes = [None if _is_setting(x) else axis for x, axis in zip(given, axes, strict=True)]
+        fronts = {i: _to_front(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
         level = Level(_common_size(list(fronts.values())))
         has_index = any(x.dtype.kind in "iu" for x in fronts.values())
-        caller = Caller.passing(args, kwargs)
         try:
             inputs = [
                 batch(fronts[i], level) if i in fronts else _shared(x, has_index)
-                for i, x in enumerate(leaves)
+                for i, x in enumerate(given)
             ]
             args, kwargs = _rebuilt(
-                (args, kwargs), structure, iter(zip(leaves, inputs, strict=True))
+                (args, kwargs), structure, iter(zip(given, inputs, strict=True))
             )
             leaves, structure = trees.flatten(fun(*args, **kwargs))
         finally:
             level.open = False
         axes = _axes(structure, out_axes, "out_axes")
         outputs = [_collected(y, axis, level) for y, axis in zip(leaves, axes, strict=True)]
-        return caller.release_all(structure, outputs)
+        # Dropping the graph to a Layer that `fun` holds would silently leave it untrained.
+        trainable = any(isinstance(y, Variable) and y.requires_grad for y in leaves)
+        return Caller.passing(given, variables=trainable).release_all(structure, outputs)
 
     return mapped
 
@@ -173,7 +123,7 @@ def _shared(x: Any, has_index: bool) -> Any:
     return x.view(_Table) if has_index and type(x) is np.ndarray and x.ndim else x
 
 
-def _rebuilt(arguments: Any, structure: Any, pairs: Any) -> tuple[list[Any], dict[str, Any]]:
+def _rebuilt(arguments: Any, structure: Any, pairs: Any) -> tuple[Any, Any]:
     """Arguments with new leaves. One that has none stays itself, so a Layer keeps its state."""
 
     def rebuild(argument: Any, part: trees.Structure | None) -> Any:

@@ -1,6 +1,6 @@
 """Stand-in arrays, which record or batch what is done to them, and the small IR that is recorded."""
 
-from dezero.tracing import arranging, lowering  # these fill the table of rules
+from dezero.tracing import arranging, batching_kernels, lowering  # these fill the tables of rules
 from dezero.tracing.errors import CompileError
 from dezero.tracing.ir import Node, Primitive, Program, Value
 from dezero.tracing.kernels import declare

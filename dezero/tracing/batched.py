@@ -17,7 +17,7 @@ from dezero.tracing.standin import StandIn
 rules: dict[Any, Callable[..., Any]] = {}
 """Batch rules, by primitive, by its kind, by NumPy function or by kernel.
 
-`batching.py` and `batching_kernels.py` fill it.
+`batching.py`, `batching_kernels.py` and, for general functions, `autodiff/batching.py` fill it.
 """
 
 _serial = itertools.count()
@@ -35,10 +35,12 @@ class Level:
         size: The number of examples.
         priority: Greater for later calls, whose stand-ins hold those of earlier ones.
         open: The call is still running.
+        composing: The NumPy functions that are being broken into smaller ones right now.
     """
 
     def __init__(self, size: int) -> None:
         self.size, self.open = size, True
+        self.composing: set[Any] = set()
         self.priority = 120 + next(_serial) * 1e-10
 
     def wrap(self, data: Array) -> Array:
@@ -95,6 +97,8 @@ class Level:
 
 class Batched(StandIn):
     """The examples `data[0]`, `data[1]`... at once. `data` may be a stand-in itself."""
+
+    has_values = True
 
     def __init__(self, data: Array, level: Level) -> None:
         self.data = data

@@ -111,11 +111,6 @@ def _rows(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@batches("function")
-def _function(lead: Batched, primitive: Primitive, *args: Any, **options: Any) -> Any:
-    return lead.level.loop(primitive.run, *args, **options)
-
-
 _STACKED = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svd"
 
 

@@ -34,7 +34,7 @@ def call_whole(function: Callable[..., Any], args: Sequence[Any], options: dict[
     """`function(*args, **options)` as one step."""
     first, name = leader(args, options), f"np.{function.__name__}"
     counts = (*args, options.get("repeats"))[1] if function is np.repeat else None
-    if function in _SHAPED_BY_DATA or leader(counts) is not None:
+    if (function in _SHAPED_BY_DATA or leader(counts) is not None) and not first.has_values:
         first.refuse(
             f"{name}, whose shape depends on the data (use np.where with three arguments),"
         )

@@ -79,7 +79,7 @@ def _ufunc(ufunc: Any, method: str, *inputs: Any, out: Any = None, **options: An
     if method == "at":
         return rules["at"](ufunc, *inputs)
     xs = list(map(operand, inputs))
-    if method == "reduce" and ufunc in _REDUCTIONS:
+    if method == "reduce" and ufunc in _REDUCTIONS and leader(xs) is not None:
         result = _REDUCTIONS[ufunc](*xs, **{"axis": 0, **options})
     elif ufunc is np.matmul and not options:
         result = matmul(*xs)

@@ -41,6 +41,7 @@ class StandIn(NDArrayOperatorsMixin):
     array_module: Any = np
     number = False  # It stands for a Python or NumPy scalar, whose traced value is `example`.
     example: Any = None
+    has_values = False  # Can it run a function whose shape depends on the data?
     weak: type | None = None  # int or float, if it is promoted as a Python number is
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...], params: dict[str, Any]) -> Any:

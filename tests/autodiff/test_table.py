@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from dezero import Dual, grad, jvp, vjp, vmap
+from dezero.core.variable import raw
 from tests.cases import all_cases
 
 every_case = pytest.mark.parametrize("case", all_cases(), ids=repr)
@@ -93,3 +94,6 @@ def test_vmap_matches_a_loop_inside_and_outside_grad(case):
 
     for args, in_axes in batches(case):
         assert_all_close(results(vmap, args, in_axes), results(looped, args, in_axes))
+        # Plain NumPy code needs no Variable. NumPy dispatches full_like on its first argument only.
+        if case.reference is None and case.name != "full_like":
+            assert_all_close(vmap(f, in_axes)(*args), map(raw, looped(f, in_axes)(*args)))

@@ -108,12 +108,13 @@ def test_results_are_plain_arrays_of_their_own_and_the_batch_may_be_empty():
     assert vmap(grad(lambda x: np.sum(x @ x.T)))(np.empty((0, 2, 3))).shape == (0, 2, 3)
 
 
-def test_variables_keep_their_graph_to_the_parameters():
+@pytest.mark.parametrize("wrap", [Variable, np.array])
+def test_the_graph_to_the_parameters_is_kept(wrap):
     model, x = MLP((4, 2)), normal(5, 3)
     np.sum(model(x) ** 2).backward()
     expected = [p.grad.data for p in model.params()]
     model.cleargrads()
-    np.sum(vmap(model)(Variable(x)) ** 2).backward()
+    np.sum(vmap(model)(wrap(x)) ** 2).backward()
     for p, g in zip(model.params(), expected, strict=True):
         assert_allclose(p.grad.data, g, rtol=1e-5)
 
