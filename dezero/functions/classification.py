@@ -31,7 +31,8 @@ def class_labels(name: str, x: Array, t: Array) -> Array:
         raise ValueError(f"{name}: {len(x)} rows of scores but labels of shape {t.shape}{hint}")
     if t.dtype.kind == "f":
         raise TypeError(f"{name}: labels must be integers, not {t.dtype}: use t.astype(int)")
-    return t.reshape(len(x)).astype(np.intp)  # a copy: programs refill their label buffers
+    t = t if t.ndim == 1 else t.reshape(len(x))
+    return t.astype(np.intp)  # a copy: programs refill their label buffers
 
 
 class SoftmaxCrossEntropy(Operation):

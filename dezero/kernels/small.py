@@ -15,6 +15,7 @@ from dezero.cuda import Array
 from dezero.kernels import activation, linear, reduction, softmax, updates
 from dezero.kernels.dispatch import F, Kernel
 
+_FLOAT = frozenset({float})
 _ZERO = {np.dtype(kind): np.zeros((), kind) for kind in "fd"}
 
 
@@ -36,6 +37,11 @@ def _ones(length: int, dtype: Any) -> Array:
 @functools.lru_cache(64)
 def _row_starts(shape: tuple[int, int]) -> Array:
     return np.arange(shape[0]) * shape[1]
+
+
+@functools.lru_cache(64)
+def _number(value: float, dtype: Any) -> Array:
+    return np.array(value, dtype)
 
 
 @when_small(linear.linear)
@@ -91,9 +97,9 @@ def _times_quadratic(g: Array, y: Array, a: float, b: float, c: float) -> Array:
         return activation.times_quadratic.reference(g, y, a, b, c)
     if c == -1 and not b:
         factor = y * y
-        np.subtract(a, factor, factor)
+        np.subtract(_number(a, y.dtype), factor, factor)
     else:
-        factor = y * (c * y + b if c else b)
+        factor = y * (c * y + b if c else _number(b, y.dtype))
         if a:
             factor += a
     factor *= g
@@ -116,7 +122,26 @@ def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
 
 @when_small(updates.sgd)
 def _sgd(p: Array, g: Array, lr: float) -> None:
-    if p.ndim or type(g) is not ndarray or type(lr) is not float:
+    if type(g) is not ndarray or type(lr) is not float or g.dtype is not p.dtype:
         p -= lr * g
+    elif p.ndim:
+        p -= g * _number(lr, g.dtype)
     else:
         p[()] -= lr * g[()]  # NumPy's scalars are ten times as quick as its 0-d arrays
+
+
+@when_small(updates.adam)
+def _adam(p: Array, g: Array, m: Array, v: Array, *settings: float) -> None:
+    if not (type(g) is type(m) is ndarray and p.ndim and _FLOAT.issuperset(map(type, settings))):
+        return updates.adam.reference(p, g, m, v, *settings)
+    lr, beta1, rest1, beta2, rest2, eps = _adam_numbers(m.dtype, *settings)
+    m *= beta1
+    m += rest1 * g
+    v *= beta2
+    v += rest2 * g * g
+    p -= lr * m / (np.sqrt(v) + eps)
+
+
+@functools.lru_cache(4)
+def _adam_numbers(dtype: Any, lr: float, beta1: float, beta2: float, eps: float) -> list[Array]:
+    return [np.array(n, dtype) for n in (lr, beta1, 1 - beta1, beta2, 1 - beta2, eps)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator, Mapping
 from itertools import compress
+from types import FunctionType, NoneType
 from typing import Any, Self
 from weakref import ref
 
@@ -251,21 +252,21 @@ class _Roles(dict[type, type | None]):
         return role
 
 
-_roles = _Roles({_Call: None})
+_INERT = frozenset({_Call, int, float, bool, str, type, NoneType, FunctionType, Variable})
+_roles = _Roles(dict.fromkeys(_INERT))
 
 
 def _gather(values: Any, seen: set[int], params: list[Parameter]) -> None:
     if len(values) > 32:  # Filter at C speed, so that a long log or a vocabulary stays cheap.
         values = compress(values, map(_roles.__getitem__, map(type, values)))
     for value in values:
-        role = _roles[type(value)]
-        if role is not None and id(value) not in seen:
-            seen.add(id(value))
-            if role is Parameter:
+        if type(value) not in _INERT and (key := id(value)) not in seen:
+            seen.add(key)
+            if type(value) is Parameter or (role := _roles[type(value)]) is Parameter:
                 params.append(value)
             elif role is Layer:
                 _gather(value.__dict__.values(), seen, params)
-            else:
+            elif role is not None:
                 _gather(value.values() if role is dict else value, seen, params)
 
 

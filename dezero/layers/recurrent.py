@@ -91,7 +91,9 @@ def _fusable(pairs: list[tuple[Any, Any]], x: Any, h: Any, c: Any) -> list[Varia
         if not type(x2) is type(h2) is Linear or x2.b is None or h2.b is not None:
             return []
         Wx, b, Wh = triple = x2.W, x2.b, h2.W
-        if Wx._data is None or Wh._data is None or (Wx.shape, b.shape, Wh.shape) != expected:
+        if Wx._data is None or Wh._data is None:
+            return []
+        if (Wx._data.shape, b.shape, Wh._data.shape) != expected:
             return []
         params.extend(triple)
     return params

@@ -8,17 +8,23 @@ from dezero.cuda import Array
 from dezero.kernels import recurrent
 from dezero.kernels.cpu.elementary import sigmoid, tanh
 from dezero.kernels.cpu.gemm import gemm
-from dezero.kernels.cpu.jit import is_float, jit
+from dezero.kernels.cpu.jit import jit
 from dezero.kernels.cpu.simd import HAS_WIDE_FMA, pointer
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
 
 
-def _suit(x: Array, h: Array, *others: Array) -> bool:
+def _suit(x: Array, *others: Array) -> bool:
     """Whether all have one floating dtype, and all but x are dense and writable: one signature."""
     dtype = x.dtype
-    alike = all(a.dtype == dtype and a.flags.carray for a in (h, *others))
-    return alike and HAS_WIDE_FMA and is_float(x) and x.shape[1] > 0
+    for array in others:
+        if (array.dtype is not dtype and array.dtype != dtype) or not array.flags.carray:
+            return False
+    return HAS_WIDE_FMA and dtype.char in "fd" and dtype.isnative and x.shape[1] > 0
+
+
+def _dense(x: Array) -> Array:
+    return x if x.flags.carray else x.copy()
 
 
 @parallel
@@ -53,11 +59,9 @@ def lstm(x: Array, h: Array, c: Array, *params: Array) -> Any:
         return NotImplemented
     kept, new_h, new_c = np.empty((5, *h.shape), h.dtype), np.empty_like(h), np.empty_like(h)
     work = min(h.size * h.shape[1], 4 << 16)
-    _gates(
-        work, kept, np.require(x, requirements="CW"), h, params[0::3], params[1::3], params[2::3]
-    )
+    _gates(work, kept, _dense(x), h, params[0::3], params[1::3], params[2::3])
     _new_state(new_h, new_c, kept, c)
-    return new_h, new_c, *kept
+    return new_h, new_c, kept[0], kept[1], kept[2], kept[3], kept[4]
 
 
 @jit
@@ -110,7 +114,8 @@ def lstm_backward(x: Array, h: Array, c: Array, gh: Array, gc: Array, *rest: Arr
     gWx, gWh = np.empty((4, x.shape[1], width), dtype), np.empty((4, width, width), dtype)
     gb, old_gh, old_gc = np.zeros((4, width), dtype), np.empty_like(h), np.empty_like(h)
     _cell_backward(gz, old_gc, c, gh, gc, rest[:5])
-    work, x = min(h.size * width, 4 << 16), np.require(x, requirements="CW")
+    work, x = min(h.size * width, 4 << 16), _dense(x)
     _gates_backward(work, gWx, gb, gWh, terms, gz, x, h, rest[5:])
     _sum_transposed(old_gh, terms)
-    return *gz, old_gh, old_gc, *[g[k] for k in range(4) for g in (gWx, gb, gWh)]
+    gparams = [g[k] for k in range(4) for g in (gWx, gb, gWh)]
+    return gz[0], gz[1], gz[2], gz[3], old_gh, old_gc, *gparams
