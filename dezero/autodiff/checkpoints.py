@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from dezero.cuda import Array
 from dezero.functions.normalization import BatchNorm
 from dezero.functions.regularization import Dropout
 from dezero.tracing.batched import reopened
-from dezero.tracing.tracer import active
 
 
 class _Run(Observer):
@@ -151,6 +151,18 @@ class Checkpoint(Function):
         del self.call, self.values, self.first
 
 
+def _call(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    state = current()
+    forward_mode = any(isinstance(o, Tangents) for o in state.observers) or any(
+        isinstance(x, Dual) for x in trees.contents((args, kwargs))
+    )
+    if forward_mode or not state.record:
+        return fun(*args, **kwargs)
+    # The caller may go on to change its lists and dicts.
+    args, kwargs = trees.replace_contents((args, kwargs), lambda x: x)
+    return Checkpoint(lambda: fun(*args, **kwargs)).run()
+
+
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     """`fun` with the same results and derivatives, but without the memory of its graph.
 
@@ -161,17 +173,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     >>> grad(checkpoint(lambda x: np.sin(np.sin(x))))(0.0)
     array(1.)
     """
-
-    @functools.wraps(fun, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        state = current()
-        forward_mode = any(isinstance(o, Tangents) for o in state.observers) or any(
-            isinstance(x, Dual) for x in trees.contents((args, kwargs))
-        )
-        if forward_mode or not state.record or active.get():  # compile would merge the two runs
-            return fun(*args, **kwargs)
-        # The caller may go on to change its lists and dicts.
-        args, kwargs = trees.replace_contents((args, kwargs), lambda x: x)
-        return Checkpoint(lambda: fun(*args, **kwargs)).run()
-
-    return checkpointed
+    if not isinstance(fun, FunctionType):
+        # A model finds the Layer in a partial, and can copy and pickle it.
+        return functools.partial(_call, fun)
+    return functools.wraps(fun, updated=())(lambda *args, **kwargs: _call(fun, *args, **kwargs))

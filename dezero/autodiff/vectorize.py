@@ -10,6 +10,7 @@ import numpy as np
 from dezero.autodiff.batching import batch, unbatch
 from dezero.autodiff.boundary import Caller, Tree, is_numeric
 from dezero.core import trees
+from dezero.core.config import Observer, observing
 from dezero.core.variable import Variable, as_operand, raw
 from dezero.kernels import indexing
 from dezero.tracing.batched import Batched, Level, levels
@@ -69,7 +70,8 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
             args, kwargs = _rebuilt(
                 (args, kwargs), structure, iter(zip(given, inputs, strict=True))
             )
-            leaves, structure = trees.flatten(fun(*args, **kwargs))
+            with observing(Observer()):  # a compiled function then runs operation by operation
+                leaves, structure = trees.flatten(fun(*args, **kwargs))
         finally:
             level.open = False
         axes = _axes(structure, out_axes, "out_axes")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import compress
 from types import FunctionType, NoneType
 from typing import Any, Self
@@ -244,10 +245,10 @@ def _references(values: Any) -> list[ref[Any]]:
 
 
 class _Roles(dict[type, type | None]):
-    """For each type: which of Parameter, Layer, dict, list or tuple it is, or None."""
+    """For each type: which of Parameter, Layer, dict, list, tuple or partial it is, or None."""
 
     def __missing__(self, kind: type) -> type | None:
-        bases = (Parameter, Layer, dict, list, tuple)
+        bases = (Parameter, Layer, dict, list, tuple, partial)
         self[kind] = role = next((base for base in bases if issubclass(kind, base)), None)
         return role
 
@@ -274,6 +275,9 @@ def _search(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Parame
     role = _roles[type(value)]
     if role is Parameter or role is Layer:
         yield path, value
+    elif role is partial:
+        for i, item in enumerate(value.args):
+            yield from _search(f"{path}/{i}" if i else path, item, seen)
     elif role is not None and id(value) not in seen:
         seen.add(id(value))
         for key, item in value.items() if role is dict else enumerate(value):

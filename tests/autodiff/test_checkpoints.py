@@ -1,5 +1,6 @@
 """checkpoint gives the gradients of the plain call, with less memory."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -97,3 +98,20 @@ def test_the_graph_can_be_run_twice_and_then_freed():
     assert x.grad.data == 12
     with pytest.raises(RuntimeError, match="freed"):
         y.backward()
+
+
+def test_a_model_finds_copies_and_differentiates_a_checkpointed_layer():
+    layer, x = L.Linear(2, in_size=3), np.ones((1, 3))
+    model = Sequential(checkpoint(layer))
+    assert list(model.state_dict()) == ["l0/W", "l0/b"] and len(list(model.params())) == 2
+    assert next(copy.deepcopy(model).params()) is not layer.W
+    assert np.all(next(grad(lambda m: m(x).sum())(model).params()).data == 1)
+
+
+def test_a_method_can_be_decorated():
+    class Square(dezero.Layer):
+        @checkpoint
+        def forward(self, x):
+            return x * x
+
+    assert grad(Square())(3.0) == 6
