@@ -128,7 +128,7 @@ class Function:
         wrapped = []
         for x in inputs:
             if not isinstance(x, Variable):
-                if type(x) is not np.ndarray and not hasattr(type(x), "__array_function__"):
+                if not hasattr(x.__class__, "__array_function__"):
                     x = as_operand(x, like=next((v for v in inputs if hasattr(v, "dtype")), None))
                 x = x if isinstance(x, Variable) else Variable(x, None, False)
             wrapped.append(x)

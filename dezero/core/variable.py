@@ -254,7 +254,9 @@ class Parameter(Variable):
 def _checked(data: Any) -> Array:
     if type(data) is np.float64 or type(data) is np.float32:
         return np.asarray(data)
-    if isinstance(data, (np.generic, np.matrix)):
+    if hasattr(data, "as_array"):  # a stand-in, perhaps for a scalar
+        data = data.as_array()
+    elif isinstance(data, (np.generic, np.matrix)):
         data = np.asarray(data)
     elif (
         isinstance(data, ArrayLike)
@@ -268,7 +270,7 @@ def _checked(data: Any) -> Array:
     if data.dtype.kind not in "fiub":
         kind = "complex numbers" if data.dtype.kind == "c" else "data"
         raise TypeError(f"{kind} of dtype {data.dtype} cannot be differentiated: use real numbers")
-    return data.as_array() if hasattr(data, "as_array") else data  # a stand-in may be a scalar
+    return data
 
 
 def constant(data: Array) -> Variable:
@@ -294,7 +296,9 @@ def as_operand(x: Any, like: Array = None) -> Any:
     Variables is stacked into one.
     """
     if hasattr(type(x), "__array_function__"):
-        return x
+        if like is None or x.__class__ not in (int, float):
+            return x
+        return x.astype(np.result_type(like.dtype, x))  # a stand-in for a Python number
     if type(x) in (list, tuple) and (held := _first_variable(x)) is not None:
         return table[np.stack]([as_operand(item, held) for item in x])
     weak = like is not None and type(x) in (int, float)
