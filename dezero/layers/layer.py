@@ -267,6 +267,8 @@ def _gather(values: Any, seen: set[int], params: list[Parameter]) -> None:
                 params.append(value)
             elif role is Layer:
                 _gather(value.__dict__.values(), seen, params)
+            elif role is partial:  # such as a checkpointed layer
+                _gather(value.args, seen, params)
             elif role is not None:
                 _gather(value.values() if role is dict else value, seen, params)
 
