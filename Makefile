@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench docs
 
 demo: .venv/.demo
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,9 @@ test: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.run --cold --docs
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -83,13 +83,13 @@ def plot_history(history, path):
     figure.savefig(path)
 
 
-def main():
+def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of IDX files")
     parser.add_argument("--epochs", type=int, help="by default 30, or 10 with --data")
     parser.add_argument("--seed", type=int, default=0, help="fixes the split and the weights")
     parser.add_argument("--out", type=Path, default=Path("out"), help="where the pictures go")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.epochs is not None and args.epochs < 1:
         parser.error("--epochs must be at least 1")
 
