@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dezero.autodiff.custom import CustomJVP, CustomVJP
 from dezero.core.config import Observer, observing
 from dezero.core.variable import raw
 from dezero.tracing.batched import concrete
@@ -65,8 +66,7 @@ class _Watch(Observer):
 
 
 def _name(function: Any) -> str:
-    name = getattr(function, "name", None)
-    return name if isinstance(name, str) else type(function).__name__
+    return function.name if isinstance(function, CustomVJP | CustomJVP) else type(function).__name__
 
 
 @contextmanager

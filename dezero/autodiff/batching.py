@@ -9,7 +9,6 @@ from dezero.core.operation import LinearMap
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import constant, raw
 from dezero.cuda import Array
-from dezero.tracing import batching_kernels  # noqa: F401 (it registers the batch rules)
 from dezero.tracing.batched import Batched, Level, levels
 from dezero.tracing.batching import batches
 from dezero.tracing.ir import Primitive, leaves, substitute

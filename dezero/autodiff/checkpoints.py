@@ -22,6 +22,17 @@ from dezero.cuda import Array
 from dezero.functions.normalization import BatchNorm
 from dezero.functions.regularization import Dropout
 from dezero.tracing.batched import reopened
+from dezero.tracing.tracer import active
+
+
+def _get_state() -> Any:
+    """NumPy's global generator; None while `compile` traces, as nothing is drawn then."""
+    return None if active.get() else np.random.get_state(legacy=False)
+
+
+def _set_state(state: Any) -> None:
+    if state is not None:
+        np.random.set_state(state)
 
 
 class _Run(Observer):
@@ -45,7 +56,7 @@ class _Run(Observer):
             if x.requires_grad and x not in self.made:
                 self.sources[x] = None
             if x not in self.skips and (x._assigned_at > self.since or x in self.skipped):
-                self.skips[x] = np.random.get_state(legacy=False)
+                self.skips[x] = _get_state()
         self.revived(function, inputs, outputs)
         if isinstance(function, Dropout):
             self.masks.append(None if type(function.keep) is np.ndarray else function.keep)
@@ -72,17 +83,17 @@ class _Rerun(Observer):
     def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         for x in inputs:
             if x in self.skips:
-                np.random.set_state(self.skips.pop(x))
+                _set_state(self.skips.pop(x))
 
 
 @contextmanager
 def _random_state(state: Any) -> Iterator[None]:
-    now = np.random.get_state(legacy=False)
-    np.random.set_state(state)
+    now = _get_state()
+    _set_state(state)
     try:
         yield
     finally:
-        np.random.set_state(now)
+        _set_state(now)
 
 
 class Checkpoint(Function):
@@ -90,7 +101,7 @@ class Checkpoint(Function):
 
     def __init__(self, call: Callable[[], Any]) -> None:
         self.call, self.state = call, current()
-        self.random_state = np.random.get_state(legacy=False)
+        self.random_state = _get_state()
 
     def run(self) -> Any:
         """Make the call without a graph, and put this node behind its results."""

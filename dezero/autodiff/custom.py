@@ -39,6 +39,7 @@ class _Custom(Pushing):
     def __init__(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.rule, self.kwargs = rule, kwargs
         self.name = f"{self.kind} {getattr(rule, '__name__', type(rule).__name__)}"
+        self.title = f"{self.name}: the {self.part}"
         self.arguments, self.in_structure = trees.flatten(args)
         self.in_places = [i for i, x in enumerate(self.arguments) if isinstance(x, ArrayLike)]
 
@@ -147,7 +148,7 @@ class CustomVJP(_Custom):
                 f"{self.name}: the pullback must return a tuple with one entry per argument "
                 f"({count}), not {got}"
             )
-        what = f"{self.name}: the pullback's result"
+        what = f"{self.title}'s result"
         return _picked(self.arguments, self.in_places, self.in_structure, gxs, what)
 
     def pull(self, needs: Any, gys: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
@@ -155,7 +156,9 @@ class CustomVJP(_Custom):
 
     def push(self, tangents: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
         at = inputs if create_graph else [x.detach() for x in inputs]
-        pushforward = transposed(lambda gys: self.derive(gys, at, outputs, True), outputs)
+        pushforward = transposed(
+            lambda gys: self.derive(gys, at, outputs, True), outputs, self.title
+        )
         return pushforward(tangents, create_graph)
 
 
@@ -167,7 +170,7 @@ class CustomJVP(_Custom):
     def apply(self, linear: Callable[..., Any], derivatives: Sequence[Any]) -> list[Any]:
         tangents = _filled(self.arguments, self.in_places, derivatives)
         dy = linear(*trees.unflatten(self.in_structure, tangents))
-        what = f"{self.name}: the pushforward's result"
+        what = f"{self.title}'s result"
         return _picked(self.results, self.out_places, self.out_structure, dy, what)
 
     def push(self, tangents: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
@@ -177,7 +180,9 @@ class CustomJVP(_Custom):
         at = inputs if create_graph else [x.detach() for x in inputs]
         with reopened(self.results):
             likes = [x if need else None for x, need in zip(inputs, needs, strict=True)]
-            pullback = transposed(lambda dxs: self.derive(dxs, at, outputs, True), likes)
+            pullback = transposed(
+                lambda dxs: self.derive(dxs, at, outputs, True), likes, self.title
+            )
             return pullback(gys, create_graph)
 
 

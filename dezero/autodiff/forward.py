@@ -110,7 +110,8 @@ def _push(
         if pushed is not NotImplemented:
             return [pushed] if len(outputs) == 1 else pushed
     needs = [t is not None for t in tangents]
-    pushforward = transposed(lambda gys: f.pull(needs, gys, inputs, outputs, True), outputs)
+    name = f"{type(f).__name__}.backward"
+    pushforward = transposed(lambda gys: f.pull(needs, gys, inputs, outputs, True), outputs, name)
     return pushforward(tangents, create_graph)
 
 

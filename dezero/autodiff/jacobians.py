@@ -58,13 +58,13 @@ def _blocks(call: Recording, graph: bool) -> list[list[Any]]:
     rows = max(1, _ELEMENTS // max(1, *sizes))
     if sum(y.size for y in ys) > max(rows, _TALL * sum(x.size for x in xs)):
         try:
-            pushforward = transposed(lambda gys: call.pull_targets(gys, True), ys)
+            pushforward = transposed(lambda gys: call.pull_targets(gys, True), ys, "jacobian")
             columns = [_images(pushforward, xs, i, rows, graph) for i in range(len(xs))]
             return [
                 [None if c[j] is None else np.moveaxis(c[j], 0, -1) for c in columns]
                 for j in range(len(ys))
             ]
-        except RuntimeError:  # a pullback is opaque, so it has no transpose
+        except RuntimeError:  # a pullback is opaque or not linear, so it has no transpose
             pass
     return [_images(call.pull_targets, ys, j, rows, graph) for j in range(len(ys))]
 

@@ -79,7 +79,7 @@ def gradients(
 
 
 def transposed(
-    linear: Callable[[list[Any]], Sequence[Any]], likes: Sequence[Any]
+    linear: Callable[[list[Any]], Sequence[Any]], likes: Sequence[Any], name: str
 ) -> Callable[[Sequence[Any], bool], list[Any]]:
     """The transpose of a linear map: a pushforward from a pullback, or the other way round.
 
@@ -95,6 +95,11 @@ def transposed(
     # Only the graph is wanted. Its values may well be 0 * inf.
     with using_state(enable_backprop=True, record=True), np.errstate(invalid="ignore"):
         images = linear(probes)
+    if any(type(y) is np.ndarray and (abs(y) > 0).any() for y in map(raw, images)):
+        raise RuntimeError(
+            f"{name} is not linear: it turns zeros into something else. Multiply by the "
+            "gradient or the tangent that it is given"
+        )
 
     def transpose(values: Sequence[Any], create_graph: bool) -> list[Any]:
         seeds = [

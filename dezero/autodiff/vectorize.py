@@ -23,7 +23,9 @@ class _Table(np.ndarray[Any, Any]):
         items = index if isinstance(index, tuple) else (index,)
         return indexing.gather(self.view(np.ndarray), *map(raw, items))
 
-    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:  # type: ignore[override]
+    def take(  # type: ignore[override]
+        self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
+    ) -> Any:
         plain, indices = self.view(np.ndarray), raw(indices)
         if isinstance(indices, Batched) and out is None and mode == "raise":
             return indices.__array_function__(np.take, (), (plain, indices, axis), {})

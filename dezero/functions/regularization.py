@@ -12,12 +12,16 @@ __all__ = ["dropout"]
 
 
 class Dropout(Elementwise):
-    """x * scale where `keep` holds, otherwise 0."""
+    """x * scale where `keep` holds, otherwise 0. `keep` is drawn unless a checkpoint has set it."""
 
-    def __init__(self, keep: Array, scale: float) -> None:
-        self.keep, self.scale = keep, scale
+    keep: Array = None
+
+    def __init__(self, ratio: float) -> None:
+        self.ratio, self.scale = ratio, 1 / (1 - ratio) if ratio < 1 else 0.0
 
     def forward(self, x: Array) -> Array:
+        if self.keep is None:
+            self.keep = random.uniform(x, x.shape) > self.ratio
         return x * self.keep * self.scale
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
@@ -38,7 +42,4 @@ def dropout(x: Any, dropout_ratio: float = 0.5) -> Variable:
     `np.random.rand(*x.shape) > dropout_ratio`.
     """
     x, ratio = as_input(x), check_ratio("dropout", dropout_ratio)
-    if not current().train:
-        return x
-    keep = random.uniform(x.values(), x.shape) > ratio
-    return Dropout(keep, 1 / (1 - ratio) if ratio < 1 else 0.0)(x)
+    return Dropout(ratio)(x) if current().train else x

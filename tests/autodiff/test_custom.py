@@ -129,3 +129,17 @@ def test_a_rule_may_use_transforms():
 def test_mistakes_are_named(f, message):
     with pytest.raises((TypeError, ValueError), match=message):
         grad(lambda x: np.sum(f(x)))(np.ones(2))
+
+
+def test_a_linear_map_that_forgets_its_argument_is_refused_rather_than_transposed_to_zero():
+    class Sin(dezero.Function):
+        def forward(self, x):
+            return np.sin(x)
+
+        def backward(self, gy):
+            return np.cos(self.inputs[0])
+
+    with pytest.raises(RuntimeError, match="the pushforward is not linear"):
+        grad(custom_jvp(lambda x: (np.sin(x), lambda dx: np.cos(x))))(1.0)
+    with pytest.raises(RuntimeError, match="Sin.backward is not linear"):
+        jvp(Sin(), (1.0,), (1.0,))
