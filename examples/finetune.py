@@ -76,7 +76,7 @@ def main(argv=None):
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="a name or a folder")
     parser.add_argument("--size", type=int, default=224, help="of the images, in pixels")
     parser.add_argument("--epochs", type=int, default=5)
-    parser.add_argument("--lr", type=float, default=3e-4)
+    parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("out"), help="where the weights go")
     parser.add_argument(

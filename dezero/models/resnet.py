@@ -170,7 +170,7 @@ class ResNet(Model):
             _check_config(source, hub.read_config(source))
         arrays = hub.read_arrays(source)
         stages = [list(_stored_blocks(arrays, f"layer{i}")) for i in range(1, 5)]
-        ends = [arrays.get(name) for name in ("conv1.weight", "fc.weight")]
+        ends = [arrays.get(name, 0) for name in ("conv1.weight", "fc.weight")]
         if not all(stages) or not all(np.ndim(x) for x in ends):
             raise ValueError(
                 f"from_pretrained: {source} is not a ResNet in timm's layout, which has the "

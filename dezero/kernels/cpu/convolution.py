@@ -8,7 +8,7 @@ import numpy as np
 
 from dezero.cuda import Array
 from dezero.kernels import convolution
-from dezero.kernels.cpu.images import channels_last, empty_images, is_channels_last
+from dezero.kernels.cpu.images import channels_last, empty_images, is_channels_last, padded
 from dezero.kernels.cpu.indexed import Matrices, multiply, product
 from dezero.kernels.cpu.jit import is_float
 from dezero.kernels.dispatch import tunes
@@ -24,29 +24,30 @@ def _suits(x: Array, *others: Array | None) -> bool:
     return is_float(x) and all(a is None or (a.dtype == x.dtype and a.size) for a in (x, *others))
 
 
-def _steps(x: Array) -> list[int]:
-    return [stride // x.itemsize for stride in x.strides]
-
-
-def _offsets(x: Array, samples: Any, channels: Any, rows: Any, columns: Any) -> Array:
-    """The offsets in `x` of a grid of indices, with one axis for each argument."""
-    offsets = np.intp(0)
-    for indices, step in zip((samples, channels, rows, columns), _steps(x), strict=True):
-        offsets = np.add.outer(offsets, np.multiply(indices, step, dtype=np.intp))
-    return offsets
+def _offsets(x: Array, axis: int, count: int, rows: Array, columns: Array) -> Array:
+    """Offsets (count, rows · columns) in `x`: those pixels of its first samples or channels."""
+    step, down, across = (x.strides[i] // x.itemsize for i in (axis, 2, 3))
+    return (np.arange(count) * step)[:, None] + (rows[:, None] * down + columns * across).ravel()
 
 
 def _pixels(x: Array, counts: Any, stride: Pair = (1, 1)) -> Array:
     """The offsets of the first element of each window, in order."""
     rows, columns = (np.arange(0, n * s, s) for n, s in zip(counts, stride, strict=True))
-    return _offsets(x, np.arange(len(x)), 0, rows, columns).ravel()
+    return _offsets(x, 0, len(x), rows, columns).ravel()
 
 
-def _taps(x: Array, channels: int, rows: Any, columns: Any) -> Array:
+def _taps(x: Array, channels: int, rows: Array, columns: Array) -> Array:
     """The offsets of a window's elements, ordered to finish a cache line before the next."""
     run = math.gcd(channels, _LINE) if channels % 8 == 0 else channels
-    offsets = _offsets(x, 0, np.arange(channels), rows, columns)
+    offsets = _offsets(x, 1, channels, rows, columns)
     return offsets.reshape(channels // run, run, -1).transpose(0, 2, 1).ravel()
+
+
+def _windows(x: Array, groups: int, counts: Any, stride: Pair, *spots: Array) -> Matrices:
+    """One row per window of `x`, and one column per channel of a group at each of its `spots`."""
+    channels = x.shape[1] // groups
+    group = channels * x.strides[1] // x.itemsize
+    return Matrices(x, group, _pixels(x, counts, stride), _taps(x, channels, *spots))
 
 
 def _patches(
@@ -54,9 +55,8 @@ def _patches(
 ) -> tuple[Matrices, Pair]:
     """The patch matrix of each group, with one row per window, and the numbers of windows."""
     counts = count_windows(x.shape[2:], kernel, stride, pad, dilation)
-    x, channels = channels_last(x, pad, pad), x.shape[1] // groups
     spots = [np.arange(0, k * d, d) for k, d in zip(kernel, dilation, strict=True)]
-    return Matrices(x, channels, _pixels(x, counts, stride), _taps(x, channels, *spots)), counts
+    return _windows(padded(x, pad, pad), groups, counts, stride, *spots), counts
 
 
 def _bias(b: Array | None, y: Array) -> Array:
@@ -67,9 +67,9 @@ def _bias(b: Array | None, y: Array) -> Array:
 def conv2d(x: Array, W: Array, b: Array | None, *settings: Any) -> Any:
     if not _suits(x, W, b):
         return NotImplemented
-    W, groups = np.require(W, requirements="CA"), settings[-1]
+    W, groups = np.require(W, requirements=["C", "A"]), settings[-1]
     patches, counts = _patches(x, W.shape[2:], *settings)
-    y, n = empty_images(len(x), len(W), counts, x.dtype), len(W) // groups
+    y, n = empty_images((len(x), len(W)), counts, x.dtype), len(W) // groups
     taps = _taps(W, W.shape[1], *map(np.arange, W.shape[2:]))
     filters = Matrices(W, n * W[0].size, taps, W[0].size)
     multiply(patches, filters, Matrices(y, n, _pixels(y, counts)), groups, n, _bias(b, y))
@@ -96,13 +96,13 @@ def deconv2d(
     """One convolution at stride 1 for each phase of the result, so that no sums overlap."""
     if not _suits(x, W, b) or not np.isfinite(W).all():  # the zeros around x would become NaN
         return NotImplemented
-    W, channels, n = np.require(W, requirements="CA"), len(W) // groups, W.shape[1]
+    W, channels, n = np.require(W, requirements=["C", "A"]), len(W) // groups, W.shape[1]
     if groups == 1 and n < _FEW_CHANNELS:
         return NotImplemented
     axes = list(zip(size, W.shape[2:], stride, pad, dilation, x.shape[2:], strict=True))
     before = [max(0, ((k - 1) * d - p) // s) for _, k, s, p, d, _ in axes]
     after = [max(0, (length - 1 + p) // s + 1 - count) for length, _, s, p, _, count in axes]
-    x, y = channels_last(x, before, after), empty_images(len(x), n * groups, size, x.dtype)
+    x, y = padded(x, before, after), empty_images((len(x), n * groups), size, x.dtype)
     bias, area = _bias(b, y), math.prod(W.shape[2:])
     phases = itertools.product(*map(_phases, size, W.shape[2:], stride, pad, dilation))
     for (rows, i, down), (columns, j, across) in phases:
@@ -110,8 +110,8 @@ def deconv2d(
         if not (i.size and j.size):
             part[...] = bias[:, None, None]
             continue
-        counts, taps = part.shape[2:], _taps(x, channels, down + before[0], across + before[1])
-        patches = Matrices(x, channels, _pixels(x, counts), taps)
+        counts = part.shape[2:]
+        patches = _windows(x, groups, counts, (1, 1), down + before[0], across + before[1])
         filters = Matrices(W, channels * n * area, _taps(W.swapaxes(0, 1), channels, i, j), area)
         multiply(patches, filters, Matrices(part, n, _pixels(part, counts)), groups, n, bias)
     return y
@@ -138,5 +138,5 @@ def conv2d_backward_weight(gy: Array, x: Array, kernel: Pair, *settings: Any) ->
 def sum_channels(x: Array) -> Any:
     if not (is_float(x) and is_channels_last(x)):
         return NotImplemented
-    pixels = x.transpose(0, 2, 3, 1).reshape(-1, x.shape[1])
-    return np.ones(len(pixels), x.dtype) @ pixels
+    rows = x.transpose(0, 2, 3, 1).reshape(-1, x.shape[3] * x.shape[1])  # BLAS wants them long
+    return (np.ones(len(rows), x.dtype) @ rows).reshape(-1, x.shape[1]).sum(axis=0)

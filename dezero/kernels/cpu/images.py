@@ -15,9 +15,9 @@ from numba.extending import intrinsic
 from dezero.cuda import Array
 
 
-def empty_images(samples: int, channels: int, size: Any, dtype: Any) -> Array:
-    """Channels-last images that own their memory, so the backward pass may add to them."""
-    (height, width), item = size, np.dtype(dtype).itemsize
+def empty_images(planes: Any, size: Any, dtype: Any) -> Array:
+    """Channels-last images (*planes, *size). Not being a view, they can be added to in place."""
+    (samples, channels), (height, width), item = planes, size, np.dtype(dtype).itemsize
     strides = height * width * channels * item, item, width * channels * item, channels * item
     return np.ndarray((samples, channels, height, width), dtype, strides=strides)
 
@@ -27,13 +27,26 @@ def is_channels_last(x: Array) -> bool:
     return bool(x.transpose(0, 2, 3, 1).flags.c_contiguous and x.flags.aligned)
 
 
-def channels_last(x: Array, before: Any = (0, 0), after: Any = (0, 0)) -> Array:
-    """`x` in that layout, with so many rows and columns of zeros before and after it."""
+def channels_last(x: Array) -> Array:
+    """`x` in that layout."""
+    if is_channels_last(x):
+        return x
+    out = empty_images(x.shape[:2], x.shape[2:], x.dtype)
+    out[...] = x
+    return out
+
+
+def padded(x: Array, before: Any, after: Any) -> Array:
+    """`x` with so many rows and columns of zeros around it, channels last if it has many."""
     if not any((*before, *after)) and is_channels_last(x):
         return x
-    (top, left), (samples, channels, height, width) = before, x.shape
+    (top, left), (height, width) = before, x.shape[2:]
     bottom, right = top + height, left + width
-    out = empty_images(samples, channels, (bottom + after[0], right + after[1]), x.dtype)
+    size = bottom + after[0], right + after[1]
+    if x.shape[1] < 8:  # NumPy would interleave so few slowly
+        out = np.empty_like(x, shape=(*x.shape[:2], *size))
+    else:
+        out = empty_images(x.shape[:2], size, x.dtype)
     out[:, :, :top] = out[:, :, bottom:] = out[..., :left] = out[..., right:] = 0
     out[:, :, top:bottom, left:right] = x
     return out

@@ -105,7 +105,7 @@ def max_pool(x: Array, kernel: Pair, stride: Pair, pad: Pair) -> Any:
     if not is_float(x) or kernel[0] * kernel[1] > _MAX_TAPS:
         return NotImplemented
     counts = count_windows(x.shape[2:], kernel, stride, pad)
-    y, winners = (empty_images(*x.shape[:2], counts, dtype) for dtype in (x.dtype, np.uint8))
+    y, winners = (empty_images(x.shape[:2], counts, dtype) for dtype in (x.dtype, np.uint8))
     _run(channels_last(x), y, winners, kernel, stride, pad, False)
     return y, winners
 
@@ -114,6 +114,6 @@ def max_pool(x: Array, kernel: Pair, stride: Pair, pad: Pair) -> Any:
 def unpick(y: Array, winners: Array, size: Pair, *settings: Pair) -> Any:
     if not is_float(y) or winners.dtype != np.uint8:
         return NotImplemented
-    x = empty_images(*y.shape[:2], size, y.dtype)
+    x = empty_images(y.shape[:2], size, y.dtype)
     _run(x, channels_last(y), channels_last(winners), *settings, True)
     return x
