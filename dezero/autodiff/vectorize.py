@@ -23,9 +23,7 @@ class _Table(np.ndarray[Any, Any]):
         items = index if isinstance(index, tuple) else (index,)
         return indexing.gather(self.view(np.ndarray), *map(raw, items))
 
-    def take(  # type: ignore[override]
-        self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise"
-    ) -> Any:
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
         plain, indices = self.view(np.ndarray), raw(indices)
         if isinstance(indices, Batched) and out is None and mode == "raise":
             return indices.__array_function__(np.take, (), (plain, indices, axis), {})
@@ -33,6 +31,29 @@ class _Table(np.ndarray[Any, Any]):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array.view(np.ndarray)[()] if return_scalar else array.view(np.ndarray)
+
+
+class _Argument:
+    """One argument of a mapped call. `fronts` holds its mapped leaves, batch axis first."""
+
+    def __init__(self, tree: Tree, in_axes: Any) -> None:
+        self.tree = tree
+        self.leaves, self.structure = trees.flatten(tree)
+        pairs = zip(self.leaves, _axes(self.structure, in_axes, "in_axes"), strict=True)
+        self.fronts = {
+            i: _to_front(x, axis)
+            for i, (x, axis) in enumerate(pairs)
+            if axis is not None and not _is_setting(x)
+        }
+
+    def example(self, level: Level, has_index: bool) -> Tree:
+        """The argument as one example sees it. A shared Layer stays itself, and keeps its state."""
+        new = {i: batch(x, level) for i, x in self.fronts.items()}
+        for i, x in enumerate(self.leaves):
+            if has_index and i not in new and type(x) is np.ndarray and x.ndim:
+                new[i] = x.view(_Table)
+        leaves = [new.get(i, x) for i, x in enumerate(self.leaves)]
+        return trees.unflatten(self.structure, leaves) if new else self.tree
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -53,34 +74,27 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Tree:
-        given, structure = trees.flatten((args, kwargs))
-        if isinstance(in_axes, tuple | list) and len(in_axes) != len(args):
+        each = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+        if len(each) != len(args):
             raise ValueError(
-                f"vmap: in_axes has {len(in_axes)} entries for {len(args)} positional arguments"
+                f"vmap: in_axes has {len(each)} entries for {len(args)} positional arguments"
             )
-        axes = _axes(structure.children[0], in_axes, "in_axes")  # type: ignore[union-attr]
-        axes += [0] * (len(given) - len(axes))
-        axes = [None if _is_setting(x) else axis for x, axis in zip(given, axes, strict=True)]
-        fronts = {i: _to_front(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
-        level = Level(_common_size(list(fronts.values())))
-        has_index = any(x.dtype.kind in "iu" for x in fronts.values())
+        pairs = zip((*args, kwargs), (*each, 0), strict=True)
+        arguments = [_Argument(tree, axes) for tree, axes in pairs]
+        fronts = [x for argument in arguments for x in argument.fronts.values()]
+        level = Level(_common_size(fronts))
+        has_index = any(x.dtype.kind in "iu" for x in fronts)
         try:
-            inputs = [
-                batch(fronts[i], level) if i in fronts else _shared(x, has_index)
-                for i, x in enumerate(given)
-            ]
-            args, kwargs = _rebuilt(
-                (args, kwargs), structure, iter(zip(given, inputs, strict=True))
-            )
+            *positional, keywords = [argument.example(level, has_index) for argument in arguments]
             with observing(Observer()):  # a compiled function then runs operation by operation
-                leaves, structure = trees.flatten(fun(*args, **kwargs))
+                leaves, structure = trees.flatten(fun(*positional, **keywords))
         finally:
             level.open = False
         axes = _axes(structure, out_axes, "out_axes")
         outputs = [_collected(y, axis, level) for y, axis in zip(leaves, axes, strict=True)]
         # Dropping the graph to a Layer that `fun` holds would silently leave it untrained.
         trainable = any(isinstance(y, Variable) and y.requires_grad for y in leaves)
-        return Caller.passing(given, variables=trainable).release_all(structure, outputs)
+        return Caller.passing(args, kwargs, variables=trainable).release_all(structure, outputs)
 
     return mapped
 
@@ -121,22 +135,6 @@ def _common_size(fronts: Sequence[Any]) -> int:
     if len(sizes) > 1:
         raise ValueError(f"vmap: the mapped axes must have one length, but have {sizes}")
     return sizes[0]
-
-
-def _shared(x: Any, has_index: bool) -> Any:
-    return x.view(_Table) if has_index and type(x) is np.ndarray and x.ndim else x
-
-
-def _rebuilt(arguments: Any, structure: Any, pairs: Any) -> tuple[Any, Any]:
-    """Arguments with new leaves. One that has none stays itself, so a Layer keeps its state."""
-
-    def rebuild(argument: Any, part: trees.Structure | None) -> Any:
-        own = [next(pairs) for _ in trees.flatten(argument)[0]]
-        changed = any(old is not new for old, new in own)
-        return trees.unflatten(part, [new for _, new in own]) if changed else argument
-
-    args = list(map(rebuild, arguments[0], structure.children[0].children))
-    return args, rebuild(arguments[1], structure.children[1])
 
 
 def _collected(y: Any, axis: int | None, level: Level) -> Any:

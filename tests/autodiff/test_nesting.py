@@ -159,3 +159,18 @@ def test_masks_and_broadcasting_in_book_style_functions():
     assert_allclose(vmap(grad(f), (None, 0))(2.0, x), [2, 3])
     assert_allclose(vmap(lambda x: jvp(f, (2.0, x), (1.0, None))[1])(x), [2, 3])
     assert grad(lambda w: vmap(f, (None, 0))(w, x).sum())(2.0) == 5
+
+
+def test_matrices_of_derivatives_of_a_mapped_function_with_shared_weights():
+    xs, W = np.random.randn(3, 2), np.random.randn(2, 2)
+
+    def mapped(W):
+        return vmap(vmap(lambda x, W: np.tanh(W @ x), (None, 0)), (0, None))(
+            xs, np.stack([W, W * W])
+        )
+
+    def plain(W):
+        return np.tanh(np.stack([xs @ W.T, xs @ (W * W).T], axis=1))
+
+    for derivative in (dezero.jacobian, dezero.hessian):
+        assert_allclose(derivative(mapped)(W), derivative(plain)(W), atol=1e-12)
