@@ -4,6 +4,7 @@ exclude_docs: "*.dot"
 validation:
   links:
     not_found: info # Some lead to examples/; the tests check every link.
+markdown_extensions: [pycon, pymdownx.superfences, tables]
 plugins:
   - search
   - mkdocstrings:

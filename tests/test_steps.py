@@ -1,11 +1,12 @@
 """Every step of the tutorial, each of which checks its own result."""
 
 import ast
-import os
-import subprocess
-import sys
+import gc
+import runpy
+import tracemalloc
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -14,13 +15,16 @@ every_step = pytest.mark.parametrize("step", STEPS, ids=lambda step: step.stem)
 
 
 @every_step
-def test_runs_from_any_folder(step, tmp_path):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
-    done = subprocess.run(
-        [sys.executable, step], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.strip()
+def test_runs_from_any_folder(step, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("Agg")
+    try:
+        runpy.run_path(str(step), run_name="__main__")
+    finally:  # Steps are whole programs, and leave these as they like.
+        gc.enable()
+        tracemalloc.stop()
+        plt.close("all")
+    assert capsys.readouterr().out.strip()
 
 
 @every_step
