@@ -15,7 +15,8 @@ _ACTIVATIONS = {
     **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], _TANH_GELU),
     **{"gelu": F.gelu, "relu": F.relu, "silu": F.silu, "swish": F.silu},
 }
-_SUPPORTED = {  # for each setting, its default and then the other values that are supported
+# For each setting: its default, and then the other values that are supported.
+_SUPPORTED: dict[str, list[Any]] = {
     "model_type": ["gpt2"],
     "activation_function": list(_ACTIVATIONS),
     "tie_word_embeddings": [True],

@@ -17,8 +17,9 @@ from dezero.kernels.cpu.softmax_rows import backward_rows, normalize_rows
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
 
-_BLOCK = np.intp(4 * TILE_ROWS)  # queries
-_ZERO, _ONE = np.intp(0), np.intp(1)  # Numba would compile a helper anew for each literal
+_BLOCK: Any = np.intp(4 * TILE_ROWS)  # queries
+_ZERO: Any = np.intp(0)  # not a literal, for each of which Numba would compile a helper anew
+_ONE: Any = np.intp(1)
 
 
 @inner
@@ -168,7 +169,7 @@ def _operands(*arrays: Array) -> list[Array] | None:
     if not (alike and is_float(q) and len(lead) <= 2 and q.shape[-2] >= TILE_ROWS):
         return None
     full = [x if x.shape[:-2] == lead else np.broadcast_to(x, lead + x.shape[-2:]) for x in arrays]
-    return [np.require(_four_axes(x).swapaxes(1, 2), requirements="CAW") for x in full]
+    return [np.require(_four_axes(x).swapaxes(1, 2), requirements=["C", "A", "W"]) for x in full]
 
 
 def _mask(mask: Array | None, keys: int) -> Array:
