@@ -6,6 +6,15 @@ and spend a third of its time on getting them back. Freeing one large block, whi
 touched and so costs nothing, raises that bar to 62 MB, as any program with large arrays does.
 """
 
+import ctypes
+import sys
+
 import numpy as np
 
 np.empty(31 << 20, np.uint8)
+
+
+def release() -> None:
+    """Hand the free memory back after all, when the steps to come will not be using it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

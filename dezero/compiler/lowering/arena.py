@@ -24,22 +24,25 @@ def _room(buffer: Buffer) -> int:
 
 
 class Arena:
-    """The plan: `offsets` in bytes for the buffers that are not external, and the `size` in all."""
+    """The plan, in bytes: the `offsets` of the buffers that are not external, and the `size`.
+
+    The constants have a block of their own, of `constants_size`.
+    """
 
     def __init__(self, schedule: Schedule) -> None:
         self.offsets: dict[Buffer, int] = {}
-        self.size = 0
+        self.size = self.constants_size = 0
         self._holes: list[tuple[int, int]] = []  # start and stop, in order, no two touching
         dying = last_uses(schedule.steps)
-        for x in (*schedule.constants, *schedule.inputs.values()):
-            if x.buffer.permanent and x.buffer not in self.offsets:
-                self._take(x.buffer)
+        for x in schedule.constants:
+            self.offsets[x.buffer] = self.constants_size
+            self.constants_size += x.buffer.nbytes + -x.buffer.nbytes % ALIGNMENT
         for i, step in enumerate(schedule.steps):
             for x in step.writes:
                 if not x.buffer.external and x.buffer not in self.offsets:
                     self._take(x.buffer)
             for buffer in dying[i]:
-                if not (buffer.external or buffer.permanent):
+                if not (buffer.external or buffer.constant):
                     self._free(self.offsets[buffer], self.offsets[buffer] + _room(buffer))
 
     def _take(self, buffer: Buffer) -> None:

@@ -101,13 +101,13 @@ class _Lowering:
         return view
 
     def numbers(self, xs: list[Value]) -> None:
-        """Inputs that are numbers lie side by side, so that one assignment brings them all."""
-        buffer = Buffer(len(xs), xs[0].dtype, permanent=True)
+        """Inputs that are numbers lie side by side, so that one array brings them all."""
+        buffer = Buffer(len(xs), xs[0].dtype, external=True)
         self.views |= {x: View(buffer, (), (), i) for i, x in enumerate(xs)}
 
     def constant(self, array: Array) -> View:
         view = View.new(array.shape, array.dtype)
-        view.buffer.permanent = True
+        view.buffer.constant = True
         self.constants[view] = array
         return view
 

@@ -18,14 +18,14 @@ class Buffer:
     """Room for `size` elements.
 
     An `external` buffer is an array of its own, which changes from call to call: an input, an
-    output or the result of a Python call. The others lie in one arena, where a `permanent` one
-    keeps its place throughout.
+    output or the result of a Python call. A `constant` lies in a block with the program's other
+    constants, and the rest in the arena.
     """
 
     size: int
     dtype: np.dtype[Any]
     external: bool = False
-    permanent: bool = False
+    constant: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from dezero.compiler.lowering.arena import ALIGNMENT, Arena, last_uses
+from dezero.compiler.lowering.arena import Arena, last_uses
 from dezero.compiler.lowering.kernels import LoopKernel, ProductKernel
 from dezero.compiler.lowering.memory import Buffer, View
 from dezero.compiler.lowering.steps import Call, Schedule, Step, describe
+from dezero.compiler.native import scratch
 from dezero.compiler.native.arrays import adopter, block_axes, viewer
 from dezero.compiler.native.code import KernelCode
 from dezero.compiler.native.library import Library
@@ -27,10 +27,22 @@ from dezero.tracing.source import Source
 
 Kernel = LoopKernel | ProductKernel
 
+MAX_KERNELS = 300
+"""More would take over ten seconds to compile. A loop whose shapes change at each turn has them."""
 
-def executable(schedule: Schedule) -> Callable[..., tuple[Array, ...]]:
-    """`run(*inputs) -> outputs`, as `Program` describes it."""
-    return _Writer(schedule).function()
+
+def executable(schedule: Schedule) -> Callable[..., tuple[Array, ...]] | None:
+    """`run(*inputs) -> outputs`, as `Program` describes it; None beyond `MAX_KERNELS`."""
+    state = set(schedule.updates.values())
+    work = {step: describe(step, state) for step in schedule.steps if not isinstance(step, Call)}
+    kernels = list(dict.fromkeys(kernel for kernel, _ in work.values()))
+    if len(kernels) > MAX_KERNELS:
+        return None
+    library = Library(repr(kernels), functools.partial(_emit, kernels))
+    code = {k: (library.address(f"kernel{i}"), _parts(k)) for i, k in enumerate(kernels)}
+    run = _Writer(schedule, {s: (*code[k], views) for s, (k, views) in work.items()}).function()
+    vars(run)["library"] = library  # which holds the machine code
+    return run
 
 
 def _emit(kernels: Sequence[Kernel], module: ir.Module) -> None:
@@ -53,35 +65,31 @@ def _is_native(step: Step) -> bool:
 
 
 class _Writer:
-    """Writes the Python side of a step. Each external buffer is a local variable there."""
+    """Writes the Python side of a step. Each external buffer is a local variable there.
 
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.source, self.plan = schedule, Source(), Arena(schedule)
+    `launches` has, for each loop and product, its kernel's address, its parts and its operands.
+    """
+
+    def __init__(
+        self, schedule: Schedule, launches: dict[Any, tuple[int, int, list[View]]]
+    ) -> None:
+        self.schedule, self.launches = schedule, launches
+        self.source, self.plan = Source(), Arena(schedule)
         self.name = self.source.constant
         self.blocks: dict[Buffer, str] = {}
         self.fresh: set[Buffer] = set()  # the outputs whose block is made in their own shape
         self.outputs = {y.buffer: y for y in schedule.outputs}
         self.parameters = {x: f"x{i}" for i, x in enumerate(schedule.inputs)}
-
-        state = set(schedule.updates.values())
-        self.work = {s: describe(s, state) for s in schedule.steps if not isinstance(s, Call)}
-        kernels = list(dict.fromkeys(kernel for kernel, _ in self.work.values()))
-        library = Library(repr(kernels), functools.partial(_emit, kernels))
-        self.name(library)  # the function keeps the machine code alive
-        self.entries = {
-            k: (library.address(f"kernel{i}"), _parts(k)) for i, k in enumerate(kernels)
-        }
-
-        memory = np.empty(self.plan.size + ALIGNMENT, np.uint8)
-        self.arena = memory[-memory.ctypes.data % ALIGNMENT :]
+        self.constants = scratch.aligned(self.plan.constants_size)
         for x, array in schedule.constants.items():
-            self.in_arena(x)[...] = array
+            viewer(x, self.plan.offsets[x.buffer])(self.constants)[...] = array
 
     def function(self) -> Callable[..., tuple[Array, ...]]:
-        schedule, add = self.schedule, self.source.add
-        add(f"with {self.name(threading.Lock())}:")  # there is one arena
+        schedule, add, lender = self.schedule, self.source.add, scratch.shared()
+        add(f"arena = {self.name(lender.take)}({self.plan.size})")
         self.receive_inputs()
         self.run_steps()
+        add(f"{self.name(lender.spare.append)}(arena)")
         updated = set(schedule.updates.values())
         for x, view in schedule.inputs.items():
             if view.buffer in updated and view.size > 1:
@@ -90,7 +98,6 @@ class _Writer:
         for y in schedule.outputs:
             self.allocate(y.buffer)
         add(f"return ({''.join(self.result(y) + ', ' for y in schedule.outputs)})")
-        self.source.lines[1:] = [f"    {line}" for line in self.source.lines[1:]]
         run = self.source.function(list(self.parameters.values()))
         return run if all(map(_is_native, schedule.steps)) else np.errstate(all="ignore")(run)
 
@@ -107,8 +114,8 @@ class _Writer:
             dense = f"{self.name(np.ascontiguousarray)}({given})" if x.size > 1 else given
             self.define(view.buffer, dense)
         for buffer, names in numbers.items():
-            place = self.name(self.in_arena(View(buffer, (buffer.size,), (1,))))
-            self.source.add(f"{place}[:] = {', '.join(names)}")
+            items = "".join(f"{name}, " for name in names)
+            self.define(buffer, f"{self.name(np.array)}(({items}), {self.name(buffer.dtype)})")
 
     def run_steps(self) -> None:
         schedule, done = self.schedule, 0
@@ -138,20 +145,22 @@ class _Writer:
             self.fresh.add(buffer)
 
     def result(self, y: View) -> str:
-        return (
-            self.blocks[y.buffer] if y.buffer in self.fresh and not block_axes(y) else self.show(y)
-        )
+        is_block = y.buffer in self.fresh and not block_axes(y)
+        return self.blocks[y.buffer] if is_block else self.show(y)
 
-    def in_arena(self, x: View) -> Array:
-        return viewer(x, self.plan.offsets[x.buffer])(self.arena)
+    def home(self, buffer: Buffer) -> tuple[str, int]:
+        """The name of the block that holds a buffer, and the byte at which it starts there."""
+        if buffer.external:
+            self.allocate(buffer)
+            return self.blocks[buffer], 0
+        return self.name(self.constants) if buffer.constant else "arena", self.plan.offsets[buffer]
 
     def show(self, x: Any) -> str:
         """The expression for an argument of a call."""
         if type(x) is not View:
             return self.parameters[x] if type(x) is Value else self.name(x)
-        if x.buffer.external:
-            return f"{self.name(viewer(x))}({self.blocks[x.buffer]})"
-        return self.name(self.in_arena(x))
+        block, start = self.home(x.buffer)
+        return f"{self.name(viewer(x, start))}({block})"
 
     def invocation(self, step: Call) -> str:
         args = [self.source.nested(x, self.show) for x in step.args]
@@ -160,8 +169,7 @@ class _Writer:
 
     def call(self, step: Call) -> None:
         self.source.add(f"result = {self.invocation(step)}")
-        sources = {x.buffer: None for x in step.reads if x.buffer.external}
-        others = [self.name(self.arena), *(self.blocks[buffer] for buffer in sources)]
+        others = list(dict.fromkeys(self.home(x.buffer)[0] for x in step.reads))
         for i, y in enumerate(step.writes):
             result = f"result[{i}]" if step.several else "result"
             self.define(y.buffer, f"{self.name(adopter(y))}({result}, {', '.join(others)})")
@@ -169,19 +177,17 @@ class _Writer:
         self.source.add("del result")
 
     def stretch(self, steps: list[Step]) -> None:
-        tape, slots, checks = Tape(), {self.name(self.arena): 0}, []
+        tape, checks = Tape(), []
+        slots: dict[str, int] = {}
 
         def locate(x: View) -> tuple[int, int]:
-            offset = x.offset * x.dtype.itemsize
-            if not x.buffer.external:
-                return 0, self.plan.offsets[x.buffer] + offset
-            self.allocate(x.buffer)
-            return slots.setdefault(self.blocks[x.buffer], len(slots)), offset
+            block, start = self.home(x.buffer)
+            return slots.setdefault(block, len(slots)), start + x.offset * x.dtype.itemsize
 
         for step in steps:
             if not isinstance(step, Call):
-                kernel, operands = self.work[step]
-                tape.add(*self.entries[kernel], list(map(locate, operands)))
+                address, parts, operands = self.launches[step]
+                tape.add(address, parts, list(map(locate, operands)))
             elif step.condition:
                 checks.append((tape.add(0, 1, [locate(step.condition)]), step))
         self.source.add("at = 0")

@@ -48,6 +48,10 @@ def _absolute(x: Vector) -> Vector:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else x.where(x.compare("<", 0), _negative(x))
 
 
+def _sign(x: Vector) -> Vector:
+    return (x + 0).where(x.compare(">", 0), 1).where(x.compare("<", 0), -1)  # -0.0 + 0 is 0.0
+
+
 def _extreme(relation: str, x: Vector, y: Vector) -> Vector:
     return y.where(x.compare(relation, y), x).where(_isnan(x), x)
 
@@ -85,7 +89,7 @@ EMITTERS: dict[str, tuple[str, Emitter]] = {
     "absolute": ("iuf", _absolute),
     "square": ("iuf", lambda x: x * x),
     "reciprocal": ("f", lambda x: x.like(1) / x),
-    "sign": ("if", lambda x: x.where(x.compare(">", 0), 1).where(x.compare("<", 0), -1)),
+    "sign": ("if", _sign),
     "maximum": ("biuf", functools.partial(_extreme, ">")),
     "minimum": ("biuf", functools.partial(_extreme, "<")),
     "less": _comparison("<"),

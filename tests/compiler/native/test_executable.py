@@ -1,5 +1,7 @@
 """State, failures, and the calls to Python between native stretches."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,10 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dezero.compiler import backend
 from dezero.compiler.lowering.steps import Call
+from dezero.compiler.native import executable, scratch
 from dezero.kernels import indexing, random, updates
 from dezero.kernels.checks import check_range
 from dezero.kernels.dispatch import primitive
-from dezero.tracing import declare, trace_program
+from dezero.tracing import Trace, declare, trace_program
+from dezero.tracing.numbers import Number
 from tests.compiler.native.helpers import assert_native_matches, normal, steps_of, traced
 
 
@@ -119,7 +123,35 @@ def test_loops_follow_the_layout_that_a_kernel_returns():
     seen = []
     permute = opaque(lambda x: seen.append(x.flags.f_contiguous) or np.asfortranarray(x))
     assert_native_matches(lambda x: permute(permute(x) * 2 + x[0, 0]), normal(16, 16, 17))
-    assert seen == [False, True] * 4  # also: each call of the step called each kernel once
+    assert seen == [False, True] * 5  # a rehearsal, then two calls each of native code and replay
+
+
+def test_a_rehearsal_draws_no_random_numbers():
+    permute = opaque(np.asfortranarray)
+    assert_native_matches(lambda x: permute(x * random.uniform(x, x.shape)), normal(16, 16, 17))
+
+
+def test_functions_share_one_arena_which_goes_with_the_last(monkeypatch):
+    monkeypatch.setattr(scratch, "_living", weakref.WeakValueDictionary())
+    runs = [assert_native_matches(lambda x: np.sort(x * 2), normal(n)) for n in (900, 5000, 70)]
+    assert [len(block) // 1000 for block in scratch.shared().spare] == [20]
+    runs.clear()
+    gc.collect()
+    assert not scratch.shared().spare
+
+
+def test_a_program_with_too_many_kernels_is_replayed(monkeypatch):
+    monkeypatch.setattr(executable, "MAX_KERNELS", 3)
+    monkeypatch.setattr(executable, "Library", None)
+    assert_native_matches(lambda x: tuple(x[:n].sum() for n in range(2, 7)), normal(8))
+
+
+def test_numbers_may_change_between_calls():
+    trace = Trace()
+    x, rate, count = trace.input((3,), "f"), Number(trace, 0.5), Number(trace, 2)
+    run = backend.build(trace.program([x * rate + count, np.roll(x, 1) * rate]))
+    scaled, rolled = run(np.arange(3, dtype="f"), 3.0, 7)
+    assert (scaled.tolist(), rolled.tolist()) == ([7, 10, 13], [6, 0, 3])
 
 
 def test_a_small_step_is_one_native_call():
