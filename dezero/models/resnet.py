@@ -16,7 +16,7 @@ from dezero.layers import BatchNorm, Conv2d, Layer, Linear
 from dezero.models import hub
 from dezero.models.model import Model
 from dezero.models.vgg import BOOK_WEIGHTS, VGG16
-from dezero.transforms import CenterCrop, Convert, Image, Normalize, ToArray, as_size
+from dezero.transforms import Convert, Image, Normalize, ToArray, as_size
 from dezero.utils.download import get_file
 
 Widths = tuple[int, ...]
@@ -153,9 +153,10 @@ class ResNet(Model):
         """
         if self.layout == "book":
             return VGG16.preprocess(image, size)
-        image, shorter = Convert("RGB")(image), int(as_size("preprocess", size)[0] / 0.95)
-        image = image.resize([n * shorter // min(image.size) for n in image.size])  # bicubic
-        x = ToArray()(CenterCrop(size)(image)) / 255
+        image = Convert("RGB")(image)
+        across, down, half = image.width / 2, image.height / 2, 0.95 * min(image.size) / 2
+        box = across - half, down - half, across + half, down + half
+        x = ToArray()(image.resize(as_size("preprocess", size), box=box)) / 255  # bicubic
         return Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(x)
 
     @classmethod

@@ -196,3 +196,10 @@ def test_preprocessing(mode, colour):
     assert x.shape == (3, 64, 64) and x.dtype == np.float32
     expected = (rgb / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     assert_allclose(x, np.broadcast_to(expected[:, None, None], x.shape), rtol=1e-5)
+
+
+def test_timms_preprocessing_takes_the_middle_of_a_long_image():
+    image, model = Image.new("L", (100_000, 20)), ResNet(18)
+    image.paste(255, (49_985, 0, 50_015, 20))
+    white = model.preprocess(Image.new("L", (5, 5), 255))
+    assert np.array_equal(model.preprocess(image), white)
