@@ -1,16 +1,18 @@
 site_name: DeZero
 theme: readthedocs
-exclude_docs: "*.dot"
+exclude_docs: |
+  *.dot
+  *.py
 validation:
   links:
     not_found: info # Some lead to examples/; the tests check every link.
-markdown_extensions: [pycon, pymdownx.superfences, tables]
 plugins:
   - search
   - mkdocstrings:
       handlers:
         python:
           options:
+            extensions: [docs/fence_doctests.py]
             show_submodules: true
             show_root_heading: true
             show_source: false
