@@ -22,6 +22,7 @@ nav:
   - index.md
   - Manual:
       - autodiff.md
+      - graphs.md
       - numpy.md
       - training.md
       - saving.md
