@@ -16,6 +16,9 @@ Array: TypeAlias = Any
 gpu_enable: bool
 cupy: Any
 
+check_labels = True
+"""Whether labels and ids on a GPU are checked for their range, which makes the host wait."""
+
 
 def __getattr__(name: str) -> Any:
     if name not in ("cupy", "gpu_enable"):

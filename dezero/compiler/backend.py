@@ -6,13 +6,16 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from dezero import cuda
 from dezero.compiler.lowering.fusion import fuse
 from dezero.compiler.lowering.lower import lower
 from dezero.compiler.lowering.orders import observe_orders
 from dezero.compiler.lowering.steps import Schedule
 from dezero.compiler.passes import optimize, simplify
 from dezero.cuda import Array
-from dezero.kernels import activation, heap, linear, recurrent, reduction, updates
+from dezero.kernels import activation, dispatch, heap, linear, recurrent, reduction, updates
 from dezero.kernels.dispatch import LARGE, Kernel
 from dezero.kernels.reduction import Shape
 from dezero.tracing.ir import Program, Value
@@ -30,11 +33,16 @@ def has_native() -> bool:
     return os.environ.get("DEZERO_FAST") != "0" and importlib.util.find_spec("llvmlite") is not None
 
 
+def fuses(gpu: bool) -> bool:
+    """Whether programs for that device become fused code."""
+    return dispatch.load_tuned("gpu") if gpu else has_native()
+
+
 def keep(kernel: Kernel, args: Sequence[Any]) -> bool:
     """Whether a call stays one node. If not, its reference is traced, and fuses with the rest."""
     large = kernel.work is not None and kernel.work(*args) >= LARGE
-    fuses = kernel.reference.__module__ in _FUSED_FAMILIES or kernel in _FUSED_KERNELS
-    return large and not (fuses and has_native())
+    fused = kernel.reference.__module__ in _FUSED_FAMILIES or kernel in _FUSED_KERNELS
+    return large and not (fused and fuses(cuda.get_array_module(args[0]) is not np))
 
 
 def build(program: Program) -> Run:
@@ -43,7 +51,8 @@ def build(program: Program) -> Run:
     Native code is made in the first call, for the memory layouts that this call shows.
     """
     if program.gpu:
-        return replay(program)
+        gpu = "dezero.compiler.gpu.executable"
+        return importlib.import_module(gpu).build(program) if fuses(True) else replay(program)
     if not has_native():
         return replay(simplify(program))
     run: Run

@@ -63,7 +63,7 @@ def compile(fun: F) -> F:
 
 def _keep(kernel: Kernel, args: Any) -> bool:
     """Where nothing fuses, each kernel stays whole, so that it does as well as in an eager run."""
-    fuses = backend.has_native() and cuda.get_array_module(args[0]) is np
+    fuses = backend.fuses(gpu=cuda.get_array_module(args[0]) is not np)
     return not fuses or backend.keep(kernel, args)
 
 

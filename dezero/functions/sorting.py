@@ -84,7 +84,7 @@ def _quantiles(whole: int, skip_nan: bool) -> Callable[..., Any]:
         method: str = "linear",
         keepdims: bool = False,
     ) -> Any:
-        a, q = floating(a), q if hasattr(q, "reshape") else np.asarray(q)
+        a, q = floating(a), q if hasattr(q, "reshape") else beside(a, q)
         ordered = _sorted(merged_last(a, axis))
         rank = with_ndim(_ranks(ordered, q.reshape(-1) / whole, method, skip_nan), ordered.ndim)
         # The pair starts below the rank, so that q = 1 has a slope and no NaN beyond is touched.

@@ -19,7 +19,7 @@ _PATCH_ELEMENTS = {"numpy": 1 << 20, "cupy": 1 << 26}  # held at once, unless on
 _PRODUCTS_PER_ELEMENT = 64  # a matrix product does this many in the time that NumPy takes for one
 
 
-def _batches(maps: Array, patch: int) -> list[slice]:
+def batches(maps: Array, patch: int) -> list[slice]:
     """Runs of samples whose patches, of `patch` elements per position, are few enough."""
     limit = _PATCH_ELEMENTS["cupy" if cuda.is_cupy(maps) else "numpy"]
     step = max(1, limit // max(1, patch * math.prod(maps.shape[2:])))
@@ -53,7 +53,7 @@ def conv2d(
     counts = count_windows(x.shape[2:], kernel, stride, pad, dilation)
     y = cuda.get_array_module(x).empty((len(x), len(W), *counts), dtype)
     filters = _matrices(W, 1, groups, dtype)
-    for batch in _batches(y, x.shape[1] * math.prod(kernel)):
+    for batch in batches(y, x.shape[1] * math.prod(kernel)):
         patches = _matrices(unfold(x[batch], kernel, stride, pad, dilation), 3, groups, dtype)
         out = y[batch].swapaxes(0, 1)
         out[...] = (filters @ patches).reshape(out.shape)
@@ -71,7 +71,7 @@ def deconv2d(
     window, dtype = (W.shape[1] * groups, *W.shape[2:]), sum_type(x, W, b)
     y = cuda.get_array_module(x).empty((len(x), window[0], *size), dtype)
     filters = _matrices(W, 1, groups, dtype).swapaxes(1, 2)
-    for batch in _batches(x, math.prod(window)):
+    for batch in batches(x, math.prod(window)):
         maps = x[batch].swapaxes(0, 1)
         patches = (filters @ _matrices(maps, 1, groups, dtype)).reshape(window + maps.shape[1:])
         y[batch] = fold(patches, size, stride, pad, dilation)
@@ -87,7 +87,7 @@ def conv2d_backward_weight(
     """Filters of size `kernel` from the feature maps `gy` and the images `x`."""
     shape, dtype = (gy.shape[1], x.shape[1] // groups, *kernel), sum_type(gy, x)
     gW = cuda.get_array_module(x).zeros(shape, accumulator(dtype))
-    for batch in _batches(gy, x.shape[1] * math.prod(kernel)):
+    for batch in batches(gy, x.shape[1] * math.prod(kernel)):
         patches = _matrices(unfold(x[batch], kernel, stride, pad, dilation), 3, groups, dtype)
         maps = _matrices(gy[batch].swapaxes(0, 1), 1, groups, dtype)
         gW += (maps @ patches.swapaxes(1, 2)).reshape(shape)

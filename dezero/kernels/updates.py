@@ -1,9 +1,11 @@
 """The optimizers' updates. Each changes the parameter `p` and its state arrays in place."""
 
+from typing import Any
+
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.kernels.dispatch import tuned_kernel
+from dezero.kernels.dispatch import kernel, tuned_kernel
 
 
 @tuned_kernel
@@ -56,6 +58,13 @@ def adamw(p: Array, g: Array, m: Array, v: Array, shrink: float, *settings: floa
     """p *= shrink, then `adam` with its four `settings`."""
     p *= shrink
     adam.reference(p, g, m, v, *settings)
+
+
+@kernel
+def run_all(like: Array, calls: list[tuple[Any, ...]]) -> None:
+    """Make each call `(update, p, g, ...)`. On the device of `like`, one launch may serve many."""
+    for update, *args in calls:
+        update(*args)
 
 
 @tuned_kernel

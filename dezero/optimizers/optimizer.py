@@ -1,6 +1,7 @@
 """The base of the optimizers."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,14 @@ from dezero import cuda
 from dezero.core.variable import Parameter
 from dezero.core.versions import note_write_in_place
 from dezero.cuda import Array
+from dezero.kernels import updates
 from dezero.kernels.dtypes import accumulator
 
 Hook = Callable[[list[Parameter]], Any]
 Schedule = Callable[[Any], Any]
+
+_queue: ContextVar[list[tuple[Any, ...]] | None] = ContextVar("dezero.updates", default=None)
+"""On a GPU, the calls of `apply` that wait to be launched together."""
 
 
 class Optimizer:
@@ -94,8 +99,26 @@ class Optimizer:
 
     def update_all(self, params: list[Parameter]) -> None:
         """Update the Parameters that the hooks have left. Override it to treat them together."""
+        if params and cuda.is_cupy(params[0]._data) and self._can_queue():
+            self._update_together(params)
+            return
         for param in params:
             self.update_one(param)
+
+    def _can_queue(self) -> bool:
+        """A program's own `update_one` or `apply` may read what an update has just written."""
+        modules = {getattr(method, "__module__", "") for method in (self.update_one, self.apply)}
+        return all(module.startswith(f"{__package__}.") for module in modules)
+
+    def _update_together(self, params: list[Parameter]) -> None:
+        calls: list[tuple[Any, ...]] = []
+        token = _queue.set(calls)
+        try:
+            for param in params:
+                self.update_one(param)
+        finally:
+            _queue.reset(token)
+            updates.run_all(params[0]._data, calls)
 
     def update_one(self, param: Parameter) -> None:
         """Update one Parameter from `param.grad`."""
@@ -129,8 +152,10 @@ class Optimizer:
             wide = p.astype(np.float32)
             update(wide, g.astype(np.float32), *args)
             p[...] = wide
-        else:
+        elif (queue := _queue.get()) is None:
             update(p, g, *args)
+        else:
+            queue.append((update, p, g, *args))
         note_write_in_place(p)
 
     def keyed_by_id(self) -> dict[str, dict[Parameter, Any]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dezero import cuda
 from dezero.cuda import Array
-from dezero.kernels import checks, convolution, indexing, pooling, random
+from dezero.kernels import checks, convolution, indexing, pooling, random, windows
 from dezero.kernels.dispatch import Kernel
 from dezero.kernels.reduction import Shape
 from dezero.tracing.batched import BatchingError, Deferred, Level, rules
@@ -61,6 +61,11 @@ for _kernels, _images in [
     ((pooling.pick, pooling.unpick), 2),
 ]:
     rules.update({kernel: _by_samples(kernel, _images) for kernel in _kernels})
+
+
+# These references fill an array of their own, into which CuPy would not take a stand-in.
+rules[windows.unfold] = lambda level, *args: level.loop(windows.unfold, *args)
+rules[windows.fold] = lambda level, *args: level.loop(windows.fold, *args)
 
 
 @batches(convolution.conv2d_backward_weight)

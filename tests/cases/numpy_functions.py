@@ -4,6 +4,7 @@ import numpy as np
 from numpy import linalg as la
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dezero.cuda import get_array_module
 from tests.cases.case import Case, normal, positive, uniform
 
 V, W, M, T = normal(4), normal(3, seed=1), normal(2, 3), normal(2, 3, 2)
@@ -22,7 +23,7 @@ def gram(a):
 
 def holes(x):
     """`x` (2, 3) with a NaN in each row."""
-    return np.where(np.eye(2, 3, like=np.zeros_like(x)) == 1, np.nan, x)
+    return np.where(get_array_module(x).eye(2, 3) == 1, np.nan, x)
 
 
 def squared(factors):

@@ -47,7 +47,7 @@ def _on_copies(node: Node) -> Callable[..., tuple[Array, ...]]:
     """An update kernel as a function that returns the new values."""
 
     def run(*args: Any) -> tuple[Array, ...]:
-        copies = {i: np.array(args[i]) for i in node.writes}
+        copies = {i: np.copy(args[i]) for i in node.writes}
         node.primitive.run(*[copies.get(i, x) for i, x in enumerate(args)])
         return tuple(copies.values())
 
