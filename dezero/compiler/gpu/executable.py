@@ -88,11 +88,13 @@ class Executable:
         self.schedule, self.work, self.names = plan(program)
         self.module = cupy.RawModule(code=loops.module_source(self.names), options=loops.OPTIONS)
         self.layout = Arena(self.schedule)
-        self.arena = cupy.empty(max(self.layout.size, 1), "u1")
+        self.arena = cupy.empty(self.layout.size + self.layout.constants_size + 1, "u1")
         self.lock = threading.Lock()  # there is one arena
         for x, array in self.schedule.constants.items():
             self.array(x, {})[...] = cupy.asarray(array)
-        self.numbers = {view.buffer: x for x, view in self.schedule.inputs.items() if x.number}
+        self.numbers = {
+            (view.buffer, view.offset): x for x, view in self.schedule.inputs.items() if x.number
+        }
         self.updated = set(self.schedule.updates.values())
         self.stages = self._stages()
 
@@ -116,7 +118,9 @@ class Executable:
         blocks: Blocks = {}
         copied = []
         for (x, view), given in zip(self.schedule.inputs.items(), inputs, strict=True):
-            if x.number or given.flags.c_contiguous:
+            if x.number:
+                blocks[x] = given
+            elif given.flags.c_contiguous:
                 blocks[view.buffer] = given
             else:
                 blocks[view.buffer] = given.copy()
@@ -135,7 +139,11 @@ class Executable:
         """What a view holds during the call that has these blocks."""
         if x.buffer.external:
             return _view(x, blocks.get(x.buffer))
-        return _view(x, self.arena, self.layout.offsets.get(x.buffer, 0))
+        return _view(x, self.arena, self.start(x.buffer) if x.size else 0)
+
+    def start(self, buffer: Buffer) -> int:
+        """Where in the arena a buffer begins. The constants come last."""
+        return self.layout.offsets[buffer] + self.layout.size * buffer.constant
 
     def _call(self, step: Call) -> Callable[[Blocks], None]:
         fixed = {x: self.array(x, {}) for x in step.reads if not x.buffer.external}
@@ -145,7 +153,7 @@ class Executable:
             def argument(x: Any) -> Any:
                 if type(x) is View:
                     return fixed[x] if x in fixed else self.array(x, blocks)
-                return blocks[self.schedule.inputs[x].buffer] if type(x) is Value else x
+                return blocks[x] if type(x) is Value else x
 
             if step.condition and not (cuda.check_labels and argument(step.condition).item()):
                 return
@@ -167,24 +175,27 @@ class _Graph:
     """
 
     def __init__(self, owner: Executable, steps: Sequence[Step]) -> None:
-        views = {x.buffer: x for step in steps for x in owner.work[step][1]}
-        self.numbers = [buffer for buffer in views if buffer in owner.numbers]
-        self.arrays = [b for b in views if b.external and b not in owner.numbers]
-        self.outputs = [y for y in owner.schedule.outputs if y.buffer in views]
-        numbers = "".join(f"{buffer.dtype.char}0q" for buffer in self.numbers)
+        def holder(x: View) -> Any:
+            return owner.numbers.get((x.buffer, x.offset), x.buffer)
+
+        held = {holder(x): None for step in steps for x in owner.work[step][1]}
+        self.numbers = [x for x in held if type(x) is Value]
+        self.arrays = [x for x in held if type(x) is Buffer and x.external]
+        self.outputs = [y for y in owner.schedule.outputs if y.buffer in held]
+        numbers = "".join(f"{x.dtype.char}0q" for x in self.numbers)
         self.format = struct.Struct(f"{2 + len(self.arrays)}q{numbers}")
         self.host = ctypes.create_string_buffer(self.format.size)
         self.table = cupy.empty(self.format.size, "u1")
         self.fixed = owner.arena.data.ptr, self.table.data.ptr
-        slots = {buffer: i for i, buffer in enumerate((*self.arrays, *self.numbers), 2)}
+        slots = {x: i for i, x in enumerate((*self.arrays, *self.numbers), 2)}
 
         def locate(x: View) -> int:
             offset = x.offset * x.dtype.itemsize
-            if x.buffer in owner.numbers:
-                return (1 << loops.SLOT_SHIFT) + 8 * slots[x.buffer]
+            if type(holder(x)) is Value:
+                return (1 << loops.SLOT_SHIFT) + 8 * slots[holder(x)]
             if x.buffer.external:
                 return (slots[x.buffer] << loops.SLOT_SHIFT) + offset
-            return owner.layout.offsets[x.buffer] + offset
+            return owner.start(x.buffer) + offset
 
         calls = [
             (owner.module.get_function(owner.names[source]), blocks, list(map(locate, operands)))
@@ -202,7 +213,7 @@ class _Graph:
             if y.buffer not in blocks:
                 blocks[y.buffer] = cupy.empty(y.shape, y.dtype)
         addresses = [blocks[buffer].data.ptr for buffer in self.arrays]
-        numbers = [blocks[buffer] for buffer in self.numbers]
+        numbers = [blocks[x] for x in self.numbers]
         self.format.pack_into(self.host, 0, *self.fixed, *addresses, *numbers)
         # CUDA stages a copy from pageable memory before it returns, so `host` can be refilled.
         self.table.data.copy_from_host_async(ctypes.addressof(self.host), self.format.size)
