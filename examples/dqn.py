@@ -16,9 +16,9 @@ from tqdm import trange
 import dezero
 import dezero.functions as F
 from dezero.models import MLP
-from dezero.optimizers import Adam, ClipGrad
+from dezero.optimizers import Adam
 
-DISCOUNT, BATCH = 0.99, 64
+DISCOUNT, BATCH = 0.98, 64
 EXPLORATION = 2000  # steps over which the share of random actions falls to 5%
 TARGET_EVERY, TEST_EVERY = 100, 1000
 
@@ -29,7 +29,6 @@ class Agent:
         self.q(np.zeros((1, *env.observation_space.shape), np.float32))  # creates the weights
         self.target = copy.deepcopy(self.q)
         self.optimizer = Adam(0.001).setup(self.q)
-        self.optimizer.add_hook(ClipGrad(10))
         self.memory = deque(maxlen=50_000)
 
     def act(self, state):
@@ -45,7 +44,7 @@ class Agent:
             future = self.target(after).data[rows, self.q(after).data.argmax(axis=1)]
         wanted = (reward + DISCOUNT * future * ~fell).astype(np.float32)
         self.q.cleargrads()
-        F.huber_loss(self.q(state)[rows, action], wanted).backward()
+        F.mean_squared_error(self.q(state)[rows, action], wanted).backward()
         self.optimizer.update()
         if self.optimizer.t % TARGET_EVERY == 0:
             self.target.load_state_dict(self.q.state_dict())
@@ -63,7 +62,10 @@ def score(agent, episodes):
 
 
 def train(agent, env, steps):
-    """Returns the score at each test. The agent keeps its best weights, as DQN can unlearn."""
+    """Learn until the task is solved, and return the score at each test.
+
+    The agent keeps its best weights, as DQN can unlearn.
+    """
     state, scores = env.reset(seed=np.random.randint(1 << 30))[0], {}
     for step in (progress := trange(1, steps + 1, unit="step")):
         explore = np.random.rand() < max(1 - step / EXPLORATION, 0.05)
@@ -78,13 +80,15 @@ def train(agent, env, steps):
             progress.set_postfix(score=scores[step])
             if scores[step] == max(scores.values()):
                 best = copy.deepcopy(agent.q)
+            if scores[step] >= env.spec.reward_threshold:
+                break
     agent.q.load_state_dict(best.state_dict())
     return scores
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=30_000)
+    parser.add_argument("--steps", type=int, default=30_000, help="at most")
     parser.add_argument(
         "--quick", action="store_const", dest="steps", const=2500, help="fewer steps"
     )
