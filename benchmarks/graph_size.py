@@ -23,10 +23,10 @@ def chain(x, size):
 
 
 def fan(x, size):
-    return np.stack([x * 1.0 for _ in range(size)]).sum()
+    return sum(x * 1.0 for _ in range(size))  # All the products wait in the heap at once.
 
 
-def microseconds_per_node(build, size):
+def microseconds_each(build, size):
     """To build the graph, to run it backward, and to free it."""
     times = [time.perf_counter()]
     y = build(Variable(np.array(1.0)), size)
@@ -41,9 +41,9 @@ def microseconds_per_node(build, size):
 def main():
     seconds = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(9)]
     print(f"import dezero: {np.median(seconds):.3f} s after NumPy\n")
-    print("| µs per node | forward | backward | free |\n| --- | --- | --- | --- |")
+    print("| µs per element | forward | backward | free |\n| --- | --- | --- | --- |")
     for build, size in [(chain, 100_000), (chain, 1_000_000), (fan, 10_000), (fan, 100_000)]:
-        cells = " | ".join(f"{t:.1f}" for t in microseconds_per_node(build, size))
+        cells = " | ".join(f"{t:.1f}" for t in microseconds_each(build, size))
         print(f"| {build.__name__} of {size:,} | {cells} |")
 
 
