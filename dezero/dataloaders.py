@@ -161,6 +161,11 @@ def _fetch(dataset: Any, indices: Array) -> Batch:
             labels = [dataset.target_transform(dataset.label[i]) for i in indices.tolist()]
             return samples, _stack(labels, indices)
     items = [dataset[i] for i in indices.tolist()]
+    if hasattr(items[0], "shape") and items[0].shape[:1] != (2,):
+        raise TypeError(
+            f"DataLoader: an item must be a pair (x, t), not an array of shape {items[0].shape}. "
+            "For arrays of samples and labels, pass datasets.ArrayDataset(x, t)"
+        )
     xs, ts = [item[0] for item in items], [item[1] for item in items]
     return _stack(xs, indices), None if ts[0] is None else _stack(ts, indices)
 

@@ -151,3 +151,9 @@ def test_sequence_loader():
     assert labels(loader) == labels(loader) == [[0, 2, 4], [1, 3, 5], [2, 4, 6]]
     with pytest.raises(ValueError, match="too few"):
         SeqDataLoader(counting(), 8)
+
+
+@pytest.mark.parametrize("data", [np.ones((4, 3)), (np.ones((4, 3)), np.ones(4))])
+def test_arrays_are_not_taken_for_pairs(data):
+    with pytest.raises(TypeError, match="ArrayDataset"):
+        next(DataLoader(data, 2))

@@ -131,8 +131,10 @@ class _Walk:
 
         for observer in self.observers:
             observer.enter(f)
-        if f.sparse and needs[0] and inputs[0] in self.owned and not self.create_graph:
-            needs[0] = not f.accumulate(self.grads[inputs[0]], gys[0])
+        if f.sparse and needs[0] and inputs[0] in self.owned:
+            total = f.accumulate(self.grads[inputs[0]], gys[0])
+            if total is not None:
+                self.grads[inputs[0]], needs[0] = total, False
         if masked and f.elementwise:
             with np.errstate(invalid="ignore", divide="ignore"):
                 gxs = f.pull(needs, gys, seen, outputs, self.create_graph)

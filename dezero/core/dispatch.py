@@ -57,7 +57,8 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     key = ufunc if method == "__call__" else (ufunc, method)
     if key in table and not kwargs:
         return table[key](*inputs)
-    name = f"numpy.{ufunc.__name__}" + ("" if key is ufunc else f".{method}")
+    package = "numpy." if hasattr(np, ufunc.__name__) else ""  # SciPy has ufuncs too
+    name = package + ufunc.__name__ + ("" if key is ufunc else f".{method}")
     if key not in table:
         raise _unsupported(name)
     if key in no_derivative or ((key is not ufunc or "axis" in kwargs) and "out" not in kwargs):

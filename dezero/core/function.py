@@ -15,7 +15,7 @@ from dezero.core import trees
 from dezero.core.config import Observer, current, layer_scope
 from dezero.core.operators import ArrayLike
 from dezero.core.user_backward import run_user_backward
-from dezero.core.variable import Parameter, Variable, as_array, as_operand
+from dezero.core.variable import Parameter, Variable, as_array, as_operand, borrowed
 from dezero.core.versions import clock
 from dezero.cuda import Array
 
@@ -130,7 +130,7 @@ class Function:
             if not isinstance(x, Variable):
                 if not hasattr(x.__class__, "__array_function__"):
                     x = as_operand(x, like=next((v for v in inputs if hasattr(v, "dtype")), None))
-                x = x if isinstance(x, Variable) else Variable(x, None, False)
+                x = x if isinstance(x, Variable) else borrowed(x, self.elementwise)
             wrapped.append(x)
         return tuple(wrapped)
 
@@ -147,7 +147,7 @@ class Function:
         Gradients are raw arrays or, with `create_graph`, Variables. None stands for zero, and
         may be returned for an input that `needs` none.
         """
-        return run_user_backward(self, gys, inputs, outputs, create_graph)
+        return run_user_backward(self, needs, gys, inputs, outputs, create_graph)
 
     def live_outputs(self) -> list[Variable]:
         """The outputs that still exist and still name this Function as their creator."""
@@ -193,6 +193,8 @@ class Function:
                 f"{name}: some inputs are on the GPU and some on the CPU. Move them together "
                 "with to_gpu() or to_cpu(), or dezero.cuda.as_cupy for a plain array"
             ) from error
+        if isinstance(error, np.exceptions.AxisError) and error.ndim is not None:
+            raise np.exceptions.AxisError(error.axis, error.ndim, name) from None
         if len(error.args) == 1 and not str(error).replace("_", "").lower().startswith(
             name.lower()
         ):

@@ -65,9 +65,9 @@ class Operation(Function):
         """
         return NotImplemented
 
-    def accumulate(self, total: Array, gy: Array) -> bool:
-        """If `sparse`: add the first input's gradient to `total` in place, or return False."""
-        return False
+    def accumulate(self, total: Any, gy: Any) -> Any:
+        """If `sparse`: `total` plus the first input's gradient, in the same memory; or None."""
+        return None
 
     def backward(self, *gys: Any, **unused: Any) -> Any:
         """The derivative in the book's protocol, for subclasses and callers that use it."""
@@ -184,6 +184,8 @@ class Elementwise(Operation):
             rule = self.rules[len(gxs)] if need else None
             if rule and xs[len(gxs)].dtype.kind != "f":
                 xs = _widen_integers(xs, y)
+                if len(xs) == 1 and y.dtype.char in "ef":  # NumPy's exp of uint8 is float16
+                    y = self.forward(*xs)
             gxs.append(rule and rule(self, gy, y, *xs))
         return gxs
 

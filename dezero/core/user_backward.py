@@ -29,12 +29,31 @@ if TYPE_CHECKING:
 
 def run_user_backward(
     f: Function,
+    needs: Sequence[bool],
     gys: Sequence[Any],
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
     create_graph: bool,
 ) -> list[Any]:
     """`Function.pull` for a Function that follows the book's protocol."""
+    gxs = _gradients(f, gys, inputs, outputs, create_graph)
+    # As in the book's losses, a backward may stop before the labels and constants at the end.
+    left_out = list(zip(needs, inputs, strict=True))[len(gxs) :]
+    if any(need and x.dtype.kind == "f" for need, x in left_out):
+        raise ValueError(
+            f"{type(f).__name__}.backward returned {len(gxs)} gradients for {len(inputs)} inputs: "
+            "return None for an input that gets none"
+        )
+    return gxs + [None] * len(left_out)
+
+
+def _gradients(
+    f: Function,
+    gys: Sequence[Any],
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    create_graph: bool,
+) -> list[Any]:
     gys = [
         constant(np.zeros_like(y._data, dtype=np.result_type(y.dtype, np.int8)))
         if gy is None
@@ -78,9 +97,9 @@ def _run(
             f.inputs, f.outputs = recorded
     name = f"{type(f).__name__}.backward"
     gxs = gxs if isinstance(gxs, tuple | list) else (gxs,)
-    if len(gxs) != len(inputs):
+    if len(gxs) > len(inputs):
         raise ValueError(f"{name} returned {len(gxs)} gradients for {len(inputs)} inputs")
-    return [_checked(name, gx, x, outputs) for gx, x in zip(gxs, inputs, strict=True)]
+    return [_checked(name, gx, x, outputs) for gx, x in zip(gxs, inputs, strict=False)]
 
 
 def _checked(name: str, gx: Any, x: Variable, outputs: Sequence[Variable]) -> Any:

@@ -201,16 +201,22 @@ class Variable(ArrayLike):
                 x._data = convert(x._data)
 
     def item(self) -> Any:
-        """The only element as a Python number, outside the graph."""
+        """The only element as a Python number; under a transform, as a 0-d Variable."""
+        if self._is_transformed():
+            return self.reshape(())
         return self._export("item()", refuse=False).item()
 
     def tolist(self) -> Any:
-        """The values as nested lists, outside the graph."""
+        """The elements in nested lists, each as `item` gives it."""
+        if self._is_transformed():
+            return [row.tolist() for row in self] if self.ndim else self
         return self._export("tolist()", refuse=False).tolist()
 
     def __float__(self) -> float:
-        refuse = current().transforms > 0 and self._carries_derivative()
-        return float(self._export("float()", refuse).item())
+        return float(self._export("float()", self._is_transformed()).item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.values().item(), ndigits)
 
     def __int__(self) -> int:
         return int(self.values().item())
@@ -227,11 +233,15 @@ class Variable(ArrayLike):
         tracked = self.requires_grad or any(o.tracks(self) for o in state.observers)
         return state.enable_backprop and tracked
 
+    def _is_transformed(self) -> bool:
+        return current().transforms > 0 and self._carries_derivative()
+
     def _export(self, how: str, refuse: bool) -> Array:
         if refuse or current().exposed:
             raise TypeError(
-                f"{how} would drop this Variable's derivative. Use NumPy's functions on it "
-                "(np.stack joins several), or take .data or .item() to leave the graph on purpose"
+                f"{how} would drop this Variable's derivative. Write np.stack([a, b]) for "
+                "np.array([a, b]), A @ x for A.dot(x) and np.sin for math.sin, or take .data to "
+                "leave the graph on purpose"
             )
         return self.values()
 
@@ -278,6 +288,17 @@ def constant(data: Array) -> Variable:
     return Variable(data, None, False)
 
 
+def borrowed(data: Array, any_size: bool = False) -> Variable:
+    """A constant of the caller's array. NumPy code refills its buffers, so transforms copy it.
+
+    A large matrix is left shared: a loop that multiplies by it would keep a copy for each step.
+    """
+    state = current()
+    if state.transforms and state.record and type(data) is np.ndarray and data.flags.writeable:
+        data = data.copy() if any_size or data.ndim < 2 or data.size <= 1024 else data
+    return Variable(data, None, False)
+
+
 def raw(x: Any) -> Any:
     """The array inside a Variable; anything else as it is."""
     return x.values() if isinstance(x, ArrayLike) else x
@@ -316,7 +337,7 @@ def as_input(x: Any) -> Any:
     """A Variable as it is; an array, a number or a list as a constant Variable."""
     if isinstance(x, ArrayLike) or isinstance(x := as_operand(x), ArrayLike):
         return x
-    return constant(x)
+    return borrowed(x)
 
 
 def as_array(x: Any, array_module: Any = np) -> Array:

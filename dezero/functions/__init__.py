@@ -8,6 +8,8 @@ from dezero.core import Function, Variable, as_array, as_variable
 from dezero.functions import plain, ufunc_methods
 from dezero.functions.activation import *
 from dezero.functions.arithmetic import *
+from dezero.functions.arithmetic import absolute as abs
+from dezero.functions.arithmetic import pow as power
 from dezero.functions.attention import *
 from dezero.functions.classification import *
 from dezero.functions.contraction import *
@@ -18,6 +20,7 @@ from dezero.functions.embedding import *
 from dezero.functions.error_function import *
 from dezero.functions.indexing import *
 from dezero.functions.joining import *
+from dezero.functions.joining import concatenate as concat
 from dezero.functions.linalg import *
 from dezero.functions.loss import *
 from dezero.functions.normalization import *

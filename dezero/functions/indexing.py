@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dezero.core.dispatch import implements
-from dezero.core.operation import LinearMap
+from dezero.core.operation import LinearMap, Operation
 from dezero.core.variable import Variable, as_input, raw
 from dezero.cuda import Array
 from dezero.functions.arguments import along, as_inputs, beside, flat_if_none, integers, positions
@@ -16,6 +16,8 @@ from dezero.kernels import indexing
 from dezero.kernels.reduction import Shape
 
 __all__ = ["GetItem", "get_item", "take", "take_along_axis"]
+
+_PLAIN = (np.ndarray, np.float32, np.float64, np.int64)
 
 
 def _frozen(index: Any) -> tuple[Any, ...]:
@@ -45,15 +47,16 @@ class GetItem(LinearMap):
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
         return indexing.scatter(gy, x.shape, *self.slices)
 
-    def accumulate(self, total: Array, gy: Array) -> bool:
+    def accumulate(self, total: Any, gy: Any) -> Any:
         # A loop over x[i] would otherwise make one full-size gradient per element.
-        plain = all(type(i) is np.ndarray for i in (gy, *self.slices) if hasattr(i, "shape"))
-        if (
-            plain or (np.isscalar(gy) and indexing.is_basic(self.slices))
-        ) and gy.dtype == total.dtype:
+        arrays = [i for i in (raw(total), raw(gy), *self.slices) if hasattr(i, "shape")]
+        if gy.dtype != total.dtype or any(type(i) not in _PLAIN for i in arrays):
+            return None
+        if not isinstance(total, Variable):
             indexing.add_at(total, self.slices, gy)
-            return True
-        return False
+            return total
+        # Another creator's derivative might read the result that is about to be overwritten.
+        return AddAt(self.slices)(total if type(total.creator) is AddAt else total.copy(), gy)
 
 
 @implements(operator.getitem)
@@ -73,6 +76,20 @@ class Scatter(LinearMap):
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
         return indexing.gather(gy, *self.slices)
+
+
+class AddAt(Operation):
+    """`total` plus a Scatter of `x`, written over `total`, which nothing else may hold."""
+
+    def __init__(self, slices: tuple[Any, ...]) -> None:
+        self.slices = slices
+
+    def forward(self, total: Array, x: Array) -> Array:
+        indexing.add_at(total, self.slices, x)
+        return total
+
+    def vjp(self, needs: Sequence[bool], gy: Array, y: Array, *xs: Array) -> tuple[Array, Array]:
+        return gy, indexing.gather(gy, *self.slices)
 
 
 implements(indexing.gather)(lambda x, *index: GetItem(index)(x))

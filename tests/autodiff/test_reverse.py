@@ -1,5 +1,6 @@
 """grad, value_and_grad and vjp, on arrays, trees and Layers."""
 
+import tracemalloc
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -126,3 +127,38 @@ def test_a_pullback_can_be_called_again_after_the_input_was_refilled():
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("product", "size"),
+    [(np.multiply, (40, 40)), (np.dot, (2000,)), (lambda k, x: np.einsum("ij,ij", k, x), (2, 2))],
+)
+def test_a_buffer_may_be_refilled_between_uses(product, size):
+    def f(x):
+        buffer, total = np.empty(size), 0
+        for value in (1, 2):
+            buffer[:] = value
+            total += product(buffer, x).sum()
+        return total
+
+    assert_allclose(grad(f)(np.ones(size)), 3)
+
+
+def test_item_and_tolist_keep_the_derivative():
+    def f(x):
+        [[a, b]] = x.tolist()
+        return a * b + (x @ x.T).item()
+
+    x = np.array([[1.0, 2.0]])
+    assert_allclose(grad(f)(x), [[4, 5]])
+    assert dezero.jvp(f, (x,), (np.ones((1, 2)),))[1] == 9
+
+
+def test_a_loop_over_elements_has_second_derivatives_in_linear_memory():
+    x = np.ones((200, 100))
+    tracemalloc.start()
+    product = dezero.hvp(lambda x: sum((row**3).sum() for row in x), x, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(product, 6)
+    assert peak < 40 * x.nbytes

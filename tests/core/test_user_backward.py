@@ -86,3 +86,20 @@ def test_a_subclass_may_replace_a_built_in_derivative():
     x = Variable(np.array([-1.0, 1.0]))
     StraightThrough()(x).backward()
     assert_allclose(x.grad.data, [1, 1])
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_backward_may_leave_out_labels_and_constants(create_graph):
+    class Weighted(Function):
+        def forward(self, x, t):
+            return x * t
+
+        def backward(self, gy):
+            return gy * self.inputs[1]
+
+    for t in (3.0, np.array([3.0]), Variable(np.array([3]))):
+        x = Variable(np.array([2.0]))
+        Weighted()(x, t).backward(create_graph=create_graph)
+        assert x.grad.data.tolist() == [3]
+    with pytest.raises(ValueError, match="Weighted.backward returned 1 gradients for 2"):
+        Weighted()(x, x).backward(create_graph=create_graph)

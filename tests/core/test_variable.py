@@ -31,7 +31,7 @@ def test_comparisons_give_boolean_arrays_and_hashing_is_by_identity():
 def test_conversions():
     x = Variable(np.array(2.5))
     assert (float(x), int(x), x.item(), f"{x:.2f}", bool(x)) == (2.5, 2, 2.5, "2.50", True)
-    assert not Variable(np.array([0]))
+    assert not Variable(np.array([0])) and round(x / 3, 2) == 0.83
     with pytest.raises(ValueError, match="ambiguous"):
         bool(Variable(np.ones(2)))
 

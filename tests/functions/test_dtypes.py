@@ -82,3 +82,10 @@ def test_the_mean_of_float16_does_not_overflow():
     x = Variable(np.full(100_000, 60_000, np.float16))
     close(F.mean(x), 60_000, rtol=1e-3)
     close(gradient(F.mean(x), x).data[0], 1e-5, rtol=1e-2)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("f", [F.tanh, F.exp, F.sqrt, F.tan, F.cbrt])
+def test_gradients_are_accurate_where_numpy_rounds_small_integers_to_float16(f, create_graph):
+    x, wide = var([2, 5, 11], np.uint8), var([2, 5, 11])
+    close(gradient(f(x), x, create_graph), gradient(f(wide), wide).data)

@@ -99,17 +99,14 @@ def test_determinant_of_singular_matrices(n):
         a, v = normal(n, n) * (np.arange(n) >= zeros), normal(n, n, seed=1)
         agrees(la.det, a)
         close(jvp(la.det, (a,), (v,))[1], np.sum(grad(la.det)(a) * v))
-        if n <= 4:
-            ahead, behind = (grad(la.det)(a + h * v) for h in (1e-5, -1e-5))
-            close(second(la.det, a, v), (ahead - behind) / 2e-5, atol=1e-7)
-        else:
-            with pytest.raises(la.LinAlgError, match="Singular"):
-                second(la.det, a, v)
+        ahead, behind = (grad(la.det)(a + h * v) for h in (1e-5, -1e-5))
+        close(second(la.det, a, v), (ahead - behind) / 2e-5, atol=1e-7)
 
 
-def test_second_derivative_of_a_large_nearly_singular_determinant_is_refused():
-    with pytest.raises(ValueError, match="first derivative only"):
-        second(la.det, np.diag([1e-16, 1, 1, 1, 1]), normal(5, 5))
+@pytest.mark.parametrize("smallest", [0, 1e-16])
+def test_what_needs_the_inverse_of_a_large_singular_matrix_is_refused(smallest):
+    with pytest.raises(ValueError, match=r"two derivatives only.*reverse mode$"):
+        jvp(grad(la.det), (np.diag([smallest, 1, 1, 1, 1.0]),), (normal(5, 5),))
 
 
 def top_pair(a):

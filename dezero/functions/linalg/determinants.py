@@ -9,9 +9,9 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import Operation
 from dezero.core.variable import Variable, raw
 from dezero.cuda import Array
-from dezero.functions.arguments import beside
+from dezero.functions.arguments import below_diagonal, beside
 from dezero.functions.cumulative import product_of_others
-from dezero.functions.linalg.matrices import as_matrices, epsilon, largest, mT, refuse
+from dezero.functions.linalg.matrices import as_matrices, diagonal_of, epsilon, mT, refuse
 from dezero.kernels.dispatch import kernel
 from dezero.kernels.indexing import gather
 
@@ -19,25 +19,42 @@ BY_MINORS = 4
 """Up to this size, cofactors are smaller determinants, and so exact at every order."""
 
 
+def _signed_svd(a: Array) -> tuple[Array, Array, Array, Array]:
+    U, s, Vh = np.linalg.svd(a, full_matrices=False)
+    return np.sign(np.linalg.det(U @ Vh))[..., None, None], U, s, Vh
+
+
 @kernel
 def _cofactors_by_svd(a: Array) -> Array:
-    U, s, Vh = np.linalg.svd(a, full_matrices=False)
-    sign = np.sign(np.linalg.det(U @ Vh))
-    return (U * (sign[..., None] * product_of_others(s))[..., None, :]) @ Vh
+    sign, U, s, Vh = _signed_svd(a)
+    return sign * (U * product_of_others(s)[..., None, :]) @ Vh
+
+
+def _curvature(a: Array, direction: Array) -> Array:
+    """The Hessian of det times a direction, from products of all singular values but two."""
+    (sign, U, s, Vh), same = _signed_svd(a), below_diagonal(a) == 0
+    products = np.where(same, 0, product_of_others(np.where(same, 1, s[..., None, :])))
+    turned = mT(U) @ direction @ mT(Vh)
+    change = np.where(same, products @ diagonal_of(turned)[..., None], -products * mT(turned))
+    return sign * U @ change @ Vh
 
 
 class Cofactors(Operation):
-    """det(a) inv(a)ᵀ, also where `a` has no inverse. Its own derivative needs one."""
+    """det(a) inv(a)ᵀ, also where `a` has no inverse. A derivative on Variables needs one."""
 
     def forward(self, a: Array) -> Array:
         return _cofactors_by_svd(a)
 
     def gx(self, gy: Array, y: Array, a: Array) -> Array:
-        inverse = mT(np.linalg.inv(a))
+        if not isinstance(a, Variable):
+            return _curvature(a, gy)
+        s = np.linalg.svd(raw(a), compute_uv=False)
         refuse(
-            largest(a) * largest(inverse) > 0.01 / epsilon(a),
-            f"det: above {BY_MINORS} rows, a singular matrix has a first derivative only",
+            s[..., -1] <= 100 * epsilon(a) * s[..., 0],
+            f"det: above {BY_MINORS} rows, a singular matrix has two derivatives only, of which "
+            "the second must be in reverse mode",
         )
+        inverse = mT(np.linalg.inv(a))
         return (gy * y).sum(axis=(-2, -1), keepdims=True) * inverse - y @ mT(gy) @ inverse
 
 

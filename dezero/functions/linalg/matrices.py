@@ -60,7 +60,10 @@ def exceeds_rounding(x: Array, scale: Array) -> Array:
 
 def refuse(faults: Array, message: str) -> None:
     """Raise a ValueError if a derivative would be wrong: that is, if any of `faults` is true."""
-    check_range(faults.sum(), 0, 0, f"{message}. Counts of such entries")
+    try:
+        check_range(faults.sum(), 0, 0, f"{message}. The count of such entries")
+    except ValueError:  # only a compiled call, which checks later, shows the longer wording
+        raise ValueError(message) from None
 
 
 class Decomposition(Operation):
