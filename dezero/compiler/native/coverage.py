@@ -8,7 +8,7 @@ from dezero.tracing import primitives
 from dezero.tracing.ir import Node
 
 _SMALL_PRODUCT = 1 << 20  # multiplications
-_LONG_SIDE = 512  # when all three sides are longer, BLAS's copies repay their cost
+_LONG_SIDE = 256  # when all three sides are this long, BLAS's copies repay their cost
 
 
 def emits(node: Node) -> bool:
@@ -21,6 +21,6 @@ def emits(node: Node) -> bool:
     if primitive is primitives.matmul:
         y, depth = node.outputs[0], node.args[0].shape[-1]
         large = math.prod(y.shape) * depth > _SMALL_PRODUCT
-        suits = bool(pool.address) and 1 < min(depth, *y.shape[-2:]) <= _LONG_SIDE
+        suits = bool(pool.address) and 1 < min(depth, *y.shape[-2:]) < _LONG_SIDE
         return y.dtype.kind == "f" and (suits or not large)
     return primitive is not primitives.sum_ or node.outputs[0].dtype.kind != "b"

@@ -51,7 +51,7 @@ class _Product:
         self.depth = math.ceil(self.k / math.ceil(self.k / _DEPTH))  # equal parts
         self.span = _BLOCK_BYTES // (dtype.itemsize * self.depth * self.width) * self.width
         small = self.depth * abs(kernel.b[-2]) * dtype.itemsize <= _IN_PLACE_BYTES
-        self.packs_b = kernel.b[-1] != 1 or not (small or self.m <= _ROWS)
+        self.packs_b = kernel.b[-1] != 1 or not small
         self.packs_a = abs(kernel.a[-1]) > 1 and self.n > 2 * self.width
         self.block = Pointer.on_stack(code, self.span * self.depth, dtype)
         self.panel = Pointer.on_stack(code, _ROWS * self.depth, dtype)
