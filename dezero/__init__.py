@@ -4,7 +4,6 @@ import importlib as _importlib
 import typing as _typing
 
 from dezero import (
-    autodiff,
     core,
     core_simple,
     cuda,
@@ -14,22 +13,6 @@ from dezero import (
     models,
     optimizers,
     utils,
-)
-from dezero.autodiff import (
-    Dual,
-    checkpoint,
-    custom_jvp,
-    custom_vjp,
-    detect_anomaly,
-    grad,
-    hessian,
-    hvp,
-    jacobian,
-    jvp,
-    stop_gradient,
-    value_and_grad,
-    vjp,
-    vmap,
 )
 from dezero.core import (
     Config,
@@ -50,7 +33,23 @@ from dezero.models import Model
 from dezero.utils.profiling import profile
 
 if _typing.TYPE_CHECKING:
-    from dezero import compiler, dataloaders, datasets, distributed, training, transforms
+    from dezero import autodiff, compiler, dataloaders, datasets, distributed, training, transforms
+    from dezero.autodiff import (
+        Dual,
+        checkpoint,
+        custom_jvp,
+        custom_vjp,
+        detect_anomaly,
+        grad,
+        hessian,
+        hvp,
+        jacobian,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
     from dezero.compiler import CompileError, Graph, Spec, compile
     from dezero.dataloaders import DataLoader, SeqDataLoader
     from dezero.datasets import Dataset
@@ -61,6 +60,10 @@ is_simple_core = False
 
 # These modules, and the names taken from them, load at first use, to keep the import quick.
 _LATER = {
+    "autodiff": (
+        *("grad", "value_and_grad", "vjp", "jvp", "Dual", "jacobian", "hessian", "hvp", "vmap"),
+        *("checkpoint", "custom_jvp", "custom_vjp", "detect_anomaly", "stop_gradient"),
+    ),
     "compiler": ("CompileError", "Graph", "Spec", "compile"),
     "dataloaders": ("DataLoader", "SeqDataLoader"),
     "datasets": ("Dataset",),

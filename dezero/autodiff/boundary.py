@@ -9,7 +9,7 @@ import numpy as np
 from dezero import cuda
 from dezero.core import trees
 from dezero.core.config import current
-from dezero.core.operation import LinearMap
+from dezero.core.operation import Identity
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import Parameter, Variable, as_operand, constant, raw
 from dezero.cuda import Array
@@ -18,16 +18,6 @@ from dezero.tracing.standin import StandIn
 
 Tree = Any
 """Numbers, arrays and Variables, alone or nested in any of the containers of `core.trees`."""
-
-
-class Identity(LinearMap):
-    """The same array in a new Variable, which tells this use of a value from all others."""
-
-    def forward(self, x: Array) -> Array:
-        return x
-
-    def gx(self, gy: Array, y: Array, x: Array) -> Array:
-        return gy
 
 
 class Caller(NamedTuple):

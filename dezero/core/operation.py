@@ -217,6 +217,16 @@ class LinearMap(Operation):
         return copy.copy(self)(*[np.zeros_like(x) if t is None else t for t, x in pairs])
 
 
+class Identity(LinearMap):
+    """The same array in a new Variable, which tells this use of a value from all others."""
+
+    def forward(self, x: Array) -> Array:
+        return x
+
+    def gx(self, gy: Array, y: Array, x: Array) -> Array:
+        return gy
+
+
 class Bilinear(Operation):
     """Linear in each of two inputs, so tangents follow the product rule."""
 

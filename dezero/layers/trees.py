@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from dezero.autodiff.boundary import Identity
+from dezero.core.operation import Identity
 from dezero.core.trees import register_tree
 from dezero.core.variable import Parameter, Variable
 from dezero.layers.layer import Layer
