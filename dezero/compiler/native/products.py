@@ -16,7 +16,7 @@ _ROWS, _VECTORS = 6, REGISTERS // 8  # a tile takes three quarters of the regist
 _DEPTH = 256
 _BLOCK_BYTES = 192 << 10
 _IN_PLACE_BYTES = 32 << 10
-_WORK_PER_THREAD = 1_500_000  # multiplications
+_WORK_PER_THREAD = 500_000  # multiplications
 
 
 def product_parts(kernel: ProductKernel) -> int:
