@@ -12,6 +12,7 @@ from dezero import (
     layers,
     models,
     optimizers,
+    optional,
     utils,
 )
 from dezero.core import (
@@ -54,6 +55,9 @@ if _typing.TYPE_CHECKING:
     from dezero.dataloaders import DataLoader, SeqDataLoader
     from dezero.datasets import Dataset
     from dezero.training import evaluate, fit, load_checkpoint, predict, save_checkpoint
+
+if optional.under_mpi():  # from here on, an exception on one rank must end the job
+    _importlib.import_module("dezero.distributed")
 
 __version__ = "0.1.0"
 is_simple_core = False

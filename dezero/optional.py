@@ -1,6 +1,7 @@
 """Loads the heavy and optional packages, each at its first use."""
 
 import importlib
+import os
 from typing import Any
 
 
@@ -13,3 +14,8 @@ def require(module: str, extra: str) -> Any:
             f"this needs {module.partition('.')[0]}, which the extra '{extra}' supplies: "
             f"run pip install '.[{extra}]' in a checkout of dezero ({error})"
         ) from error
+
+
+def under_mpi() -> bool:
+    """Whether `mpiexec`, or a launcher like it, started this process."""
+    return not os.environ.keys().isdisjoint(("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"))

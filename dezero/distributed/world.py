@@ -7,7 +7,6 @@ every rank says what it came for, and a disagreement becomes an error.
 import atexit
 import functools
 import io
-import os
 import signal
 import sys
 import time
@@ -28,10 +27,6 @@ created: dict[int, Array] = {}
 """The first values of lazy Parameters that another rank has reached and this one has not."""
 
 
-def _launched() -> bool:
-    return not os.environ.keys().isdisjoint(("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"))
-
-
 @functools.cache
 def _mpi() -> Any:
     mpi = optional.require("mpi4py.MPI", "mpi")
@@ -41,12 +36,12 @@ def _mpi() -> Any:
 
 def rank() -> int:
     """The number of this process, from 0."""
-    return _mpi().COMM_WORLD.rank if _launched() else 0
+    return _mpi().COMM_WORLD.rank if optional.under_mpi() else 0
 
 
 def size() -> int:
     """The number of processes: 1 unless the program was started by `mpiexec` or the like."""
-    return _mpi().COMM_WORLD.size if _launched() else 1
+    return _mpi().COMM_WORLD.size if optional.under_mpi() else 1
 
 
 def total(x: Any) -> Array:
@@ -168,5 +163,5 @@ def _report_and_end_job(*exception: Any, report: Any = sys.excepthook) -> None:
         _end_job()
 
 
-if _launched():
+if optional.under_mpi():
     sys.excepthook = _report_and_end_job

@@ -35,7 +35,7 @@ def mpiexec(*args):
     return subprocess.run(
         [MPIEXEC, "-n", "2", sys.executable, *args],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "120"},
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "60"},
         capture_output=True,
         text=True,
     )

@@ -81,10 +81,10 @@ def test_compiled_fit_gives_the_same_numbers(monkeypatch):
         return np.concatenate([runs.flat(model), *history.values()])
 
     def spy(step):
-        steps.append(dezero.compile(step))
+        steps.append(real(step))
         return steps[-1]
 
-    steps = []
+    steps, real = [], dezero.compile
     monkeypatch.setattr(dezero.compiler, "compile", spy)
     assert_allclose(run(True), run(False), atol=1e-4)
     assert [step.cache.traces for step in steps] == [2]  # the full batch and the short one
