@@ -99,30 +99,32 @@ class Cache(Unscanned):
         state = current()
         if state.transforms or state.observers or state.exposed:  # these need the graph
             return fun(*args, **kwargs)
-        with tracing_lock:  # wait until another thread has put the state back
-            variants = [] if active.get() else self.variants
-        for variant in variants:
-            if (result := variant(args, kwargs)) is not MISS:
-                return self._served(variant, result, fun, args, kwargs)
+        if active.get():  # it becomes a part of the enclosing trace
+            return _detached(fun(*args, **kwargs))
+        for variant in self.variants:
+            if (result := variant(args, kwargs)) is EAGER:
+                return _eagerly(fun, args, kwargs)
+            if result is not MISS:
+                self._promote(variant)
+                return result
         try:
             with tracing_lock:
-                variant = None if active.get() else self._trace(fun, args, kwargs)
+                variant = self._trace(fun, args, kwargs)
         except CompileError:
             raise
         except Exception as error:
             obstacle = f"{error!r}{users_line(error)}"
         else:
-            result = variant(args, kwargs) if variant else MISS
-            return self._served(variant, result, fun, args, kwargs)
-        result = _detached(fun(*args, **kwargs))  # if the fault is the function's own, this raises
+            result = self._promote(variant)(args, kwargs) if variant else MISS
+            return _eagerly(fun, args, kwargs) if result is MISS or result is EAGER else result
+        result = _eagerly(fun, args, kwargs)  # if the fault is the function's own, this raises it
         _warn(f"tracing it raised {obstacle}")
         return result
 
-    def _served(self, variant: Any, result: Any, fun: Any, args: Any, kwargs: Any) -> Any:
-        if result is not MISS:
-            others = [other for other in self.variants if other is not variant]
-            self.latest, self.variants = variant, [variant, *others[: MAX_VARIANTS - 1]]
-        return _detached(fun(*args, **kwargs)) if result is MISS or result is EAGER else result
+    def _promote(self, variant: Any) -> Any:
+        others = [other for other in self.variants if other is not variant]
+        self.latest, self.variants = variant, [variant, *others[: MAX_VARIANTS - 1]]
+        return variant
 
     def _trace(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A new variant, or None if this call had better run eagerly."""
@@ -159,6 +161,11 @@ class Cache(Unscanned):
             return None
         self._unsettled = 0
         return variant
+
+
+def _eagerly(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    with tracing_lock:  # or it might meet another thread's stand-ins
+        return _detached(fun(*args, **kwargs))
 
 
 def _warn(reason: str) -> None:

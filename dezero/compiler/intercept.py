@@ -22,6 +22,7 @@ from dezero.tracing.numbers import on_host
 from dezero.tracing.tracer import active
 
 _ADVICE = "Do that outside the compiled function, and pass the result as an argument"
+_MAKERS = ("arange", "empty", "eye", "full", "ones", "zeros")
 _CLOCKS = ("time", "time_ns", "monotonic", "perf_counter", "perf_counter_ns", "process_time")
 
 
@@ -87,7 +88,10 @@ def following_numbers(x: Any) -> Any:
 
 @contextlib.contextmanager
 def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Iterator[None]:
-    """In this thread, refuse global generators and clocks, or call `instead(function, ...)`."""
+    """In this thread, refuse global generators and clocks, or call `instead(function, ...)`.
+
+    `instead` also serves the NumPy functions that make an array from a shape.
+    """
 
     def guarded(module: ModuleType, name: str, function: Any) -> Any:
         def call(*args: Any, **options: Any) -> Any:
@@ -109,7 +113,8 @@ def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Ite
 
     modules = [np.random, random, *filter(None, [sys.modules.get("cupy.random")])]
     names = {m: [n for n in vars(m) if n.islower() and n[0] != "_"] for m in modules}
-    found = [(m, n, vars(m)[n]) for m in (*modules, time) for n in names.get(m, _CLOCKS)]
+    names |= {time: [*_CLOCKS], np: [*_MAKERS] if instead else []}
+    found = [(module, name, vars(module)[name]) for module in names for name in names[module]]
     found = [(module, name, function) for module, name, function in found if callable(function)]
     token = active.set(trace)
     try:

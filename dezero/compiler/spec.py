@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,9 @@ from dezero.core.variable import Variable
 from dezero.kernels.reduction import Shape, as_shape
 from dezero.tracing import Trace
 from dezero.tracing.errors import users_line
+from dezero.tracing.ir import Layout
+
+_LARGE = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -52,6 +56,25 @@ def as_specs(name: str, specs: tuple[Any, ...]) -> tuple[Spec, ...]:
     return tuple(Spec(spec.shape, spec.dtype) for spec in specs)
 
 
+def _layout_made(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Layout | None:
+    """What a maker such as `np.zeros` or `np.random.randn` would return, if that is large."""
+    name, keyword = function.__name__, "shape" if "shape" in options else "size"
+    if name in ("rand", "randn", "eye"):
+        shape, small = (args + args)[:2] if name == "eye" else args, lambda: function(1, **options)
+    elif name == "arange" and all(type(n) is int for n in args):
+        shape, small = len(range(*args)), lambda: function(1, **options)
+    elif options.get(keyword) is not None:
+        shape, small = options[keyword], lambda: function(*args, **{**options, keyword: 1})
+    elif name in ("empty", "full", "ones", "zeros", "random", "standard_normal") and args:
+        shape, small = args[0], lambda: function(1, *args[1:], **options)
+    elif name in ("normal", "uniform") and len(args) == 3:
+        shape, small = args[2], lambda: function(0, 1, 1)
+    else:
+        return None
+    shape = as_shape(shape)
+    return (shape, small().dtype) if math.prod(shape) >= _LARGE else None
+
+
 @contextlib.contextmanager
 def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable[[], Any]]:
     """A function that calls `f` on Variables without values, and returns those and its result.
@@ -61,14 +84,12 @@ def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable
     trace = Trace(keep=lambda kernel, args: False)
     scan = Scan(trace, Memory())
 
-    def draw(function: Any, *args: Any, **options: Any) -> Any:
-        """A random array, of which only the shape is needed; the generator is left alone."""
-        name, size = function.__name__, options.get("size", args[-1] if args else None)
-        if name in ("rand", "randn") and args:
-            return trace.input(as_shape(args), np.float64, trace.gpu)
-        if name in ("normal", "uniform", "standard_normal", "random") and type(size) is tuple:
-            return trace.input(as_shape(size), np.float64, trace.gpu)
-        return getattr(np.random.RandomState(0), name, function)(*args, **options)
+    def make(function: Any, *args: Any, **options: Any) -> Any:
+        """A new array. A large one gets no values, and the global generator is left alone."""
+        if not hasattr(np, function.__name__) or function.__name__ == "random":
+            function = getattr(np.random.RandomState(0), function.__name__, function)
+        layout = _layout_made(function, args, options)
+        return trace.input(*layout, trace.gpu) if layout else function(*args, **options)
 
     def call() -> tuple[list[Variable], Any]:
         xs = [Variable(trace.input(spec.shape, spec.dtype, trace.gpu)) for spec in specs]
@@ -80,5 +101,5 @@ def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable
                 raise
             raise ValueError(f"{error}{users_line(error)}") from error
 
-    with scanned(scan, (f, scan.constant(f)), instead=draw) as (traced,):
+    with scanned(scan, (f, scan.constant(f)), instead=make) as (traced,):
         yield lambda: contextvars.copy_context().run(call)

@@ -14,7 +14,12 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from types import (
-    EllipsisType, FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType,
+    EllipsisType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    NoneType,
     SimpleNamespace,
 )  # fmt: skip
 from typing import Any
@@ -24,10 +29,21 @@ import numpy as np
 from dezero import cuda
 from dezero.compiler.guards import Guards
 from dezero.compiler.holders import (
-    MISSING, AttributeHolder, ClassHolder, Holder, ListHolder, Path, VariableHolder, show_path,
+    MISSING,
+    AttributeHolder,
+    ClassHolder,
+    Holder,
+    ListHolder,
+    Path,
+    VariableHolder,
+    show_path,
 )  # fmt: skip
 from dezero.compiler.intercept import (
-    EARLIER_GRAPH, Log, Sealed, following_numbers, has_hidden_state,
+    EARLIER_GRAPH,
+    Log,
+    Sealed,
+    following_numbers,
+    has_hidden_state,
 )  # fmt: skip
 from dezero.compiler.names import names_in
 from dezero.core import trees
@@ -260,6 +276,7 @@ class Scan:
                     self._when_named(key, functools.partial(self._follow, holder, key, lift))
 
     def _variable(self, x: Variable, name: str, path: Path) -> Holder:
+        vars(x).update({key: getattr(x, key) for key in VariableHolder.FIELDS})  # or the defaults
         holder = self._hold(VariableHolder(vars(x), name, path, None, VariableHolder.SCRATCH))
         for key in ("_data", "_grad", "requires_grad"):
             self._follow(holder, key)

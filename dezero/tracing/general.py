@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import eye, zeros  # a dry run replaces those in `np`
 
 from dezero import cuda
 from dezero.cuda import Array
@@ -24,10 +25,10 @@ _SHAPED_BY_DATA = _functions(
 )
 _ABOUT_MEMORY = _functions("may_share_memory shares_memory")
 _IN_PLACE = _functions("copyto fill_diagonal place put put_along_axis putmask")
-# These keep the shape of their first argument, so a trial on a corner of it tells the dtype.
-_SHAPE_KEEPING = _functions(
-    "argsort cumprod cumsum nan_to_num roll round sort tril triu"
-) | _functions("cholesky inv", np.linalg)
+# Each length in their results is one of the arguments' lengths, so a trial on short axes will do.
+_LENGTH_KEEPING = _functions(
+    "argsort cumprod cumsum nan_to_num roll round searchsorted sort tril triu"
+) | _functions("cholesky det eigh eigvalsh inv pinv qr slogdet solve svd", np.linalg)
 
 
 def call_whole(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -55,11 +56,10 @@ def whole(function: Callable[..., Any]) -> Primitive:
     def layout(*args: Any, **options: Any) -> Any:
         if function is np.einsum and (found := _einsum_layout(*args)):
             return found
-        shape = args[0].shape if function in _SHAPE_KEEPING and args else ()
-        if len(shape) > 1 and np.prod(shape, dtype=float) > 1 << 16 and leader(args[1:]) is None:
-            corner = np.empty([min(n, 2) for n in shape], args[0].dtype)
-            kept, dtype = trial(run, _dummy(corner), *args[1:], **options)
-            return shape if kept == corner.shape else (args[0].size,), dtype
+        flattens = function in (np.cumsum, np.cumprod) and (*args, options.get("axis"))[1] is None
+        flattens = flattens or options.get("axis", 0) is None or any(x is None for x in args)
+        if function in _LENGTH_KEEPING and not flattens and any(map(_is_large, args)):
+            return _short_trial(function, args, options)
         return trial(run, *args, **options)
 
     run = on_copy if function in _IN_PLACE else function
@@ -81,11 +81,36 @@ def trial(run: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return np.shape(result), np.asarray(result).dtype
 
 
+def _is_large(x: Any) -> bool:
+    return isinstance(x, StandIn) and x.size > 1 << 16
+
+
+def _short_trial(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    """`trial` with the lengths above 1 replaced by 2, 3, ... in their order."""
+    shapes = [x.shape for x in args if np.ndim(x) and hasattr(x, "shape")]
+    lengths = sorted({0, 1, *leaves(shapes)})
+
+    def shortened(x: Any) -> Any:
+        has_axes = np.ndim(x) and hasattr(x, "shape")
+        return _dummy(np.empty(list(map(lengths.index, x.shape)), x.dtype)) if has_axes else x
+
+    def restored(shape: Any, dtype: Any) -> Any:
+        return tuple([lengths[n] for n in shape]), dtype
+
+    try:
+        found = trial(function, *map(shortened, args), **options)
+    except ValueError:
+        raise ValueError(
+            f"{function.__name__}: cannot take {' and '.join(map(str, shapes))}"
+        ) from None
+    return [restored(*each) for each in found] if type(found) is list else restored(*found)
+
+
 def _dummy(like: Any) -> Array:
     """Zeros are valid indices, ones valid divisors, and the identity a valid matrix."""
     if like.dtype.kind != "f":
-        return np.zeros(like.shape, like.dtype)
-    value = np.eye(*like.shape[-2:], dtype=like.dtype) if like.ndim > 1 else like.dtype.type(1)
+        return zeros(like.shape, like.dtype)
+    value = eye(*like.shape[-2:], dtype=like.dtype) if like.ndim > 1 else like.dtype.type(1)
     return np.broadcast_to(value, like.shape)
 
 

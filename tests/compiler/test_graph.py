@@ -69,7 +69,7 @@ def test_several_results_and_an_unused_input():
         (lambda x: np.cumsum(np.sort(x), 1)[::2, None, 5], [(M, M)], (M // 2, 1)),
         (lambda x: np.linalg.solve(x, np.linalg.inv(x)) * np.linalg.det(x), [(M, M)], (M, M)),
         (lambda x: np.einsum("ij,kj->ik", x, np.tril(x)), [(M, M)], (M, M)),
-        (lambda x: F.dropout(F.layer_norm(x)), [(M, 1000)], (M, 1000)),
+        (lambda x: F.dropout(F.layer_norm(x)) + np.eye(M), [(M, M)], (M, M)),
         (lambda x: F.softmax_cross_entropy(x, x.data.argmax(1)), [(M, M)], ()),
         (lambda q: F.scaled_dot_product_attention(q, q, q), [(2, M, 8)], (2, M, 8)),
         (lambda x, W: F.pooling(F.conv2d(x, W, pad=1), 2, 2), [(2, 3, M, M), (8, 3, 3, 3)], None),
@@ -78,11 +78,13 @@ def test_several_results_and_an_unused_input():
 )
 def test_huge_shapes_cost_nothing(f, shapes, result):
     tracemalloc.start()
-    graph = Graph(f, *map(Spec, shapes))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    try:
+        graph = Graph(f, *map(Spec, shapes))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
     assert graph.outputs.shape == ((2, 8, M // 2, M // 2) if result is None else result)
-    assert peak < 20 * M  # at most a vector of positions, or a bias
+    assert peak < 2 * M  # a fourth of one row
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_everything_at_once(fast, monkeypatch):
     monkeypatch.setenv("DEZERO_FAST", fast)
 
     def program(wrap):
-        model, optimizer = mlp(L.BatchNorm(), L.Dropout(0.3)), optimizers.Adam(0.01)
+        model, optimizer = mlp(F.sin, L.BatchNorm(), L.Dropout(0.3)), optimizers.Adam(0.01)
         optimizer.add_hook(optimizers.WeightDecay(0.1))
         optimizer.add_hook(clip := optimizers.ClipGrad(0.5))
         optimizer.set_schedule(optimizers.WarmUp(3, then=optimizers.CosineDecay(9)))
