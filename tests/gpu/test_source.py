@@ -68,7 +68,7 @@ def test_elementwise_kernels_compile(kernel):
         template <class T> __device__ void f({", ".join(inputs + outputs)}) {{
             {kernel.operation};
         }}
-        __global__ void both() {{ auto narrow = f<float>; auto wide = f<double>; }}"""
+        extern "C" __global__ void {kernel.name}() {{ auto narrow = f<float>; auto wide = f<double>; }}"""
     )
 
 

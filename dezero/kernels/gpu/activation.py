@@ -26,7 +26,8 @@ def _tune(kernel: Kernel, arrays: str, formula: str, numbers: str = "") -> None:
     """`formula` computes `result` from the kernel's arguments: first `arrays`, then `numbers`."""
     count = len(arrays.split())
     parameters = ", ".join(f"T {name}" for name in f"{arrays} {numbers}".split())
-    run = cupy.ElementwiseKernel(parameters, "T result", formula, kernel.__name__, preamble=HELPERS)
+    name = f"dezero_{kernel.__name__}"  # CUDA has an erf of its own
+    run = cupy.ElementwiseKernel(parameters, "T result", formula, name, preamble=HELPERS)
     formulas[kernel] = run
 
     @tunes(kernel, "gpu")
