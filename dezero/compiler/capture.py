@@ -193,7 +193,7 @@ class _Writer:
         return f"r{len(self.outputs) - 1}" + "[()]" * scalar
 
     def _express(self, x: Any, returned: bool = False, line: str = "") -> str:
-        """An expression for `x`. What is stored keeps its identity; what is `returned` is a copy."""
+        """An expression for `x`: a copy if it is `returned`; if it is stored, the same object."""
         if type(x) is Number:
             return self.names[id(x)]
         if type(x) is not Tracer and isinstance(x, ATOMS):

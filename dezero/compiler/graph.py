@@ -58,7 +58,8 @@ class Graph:
         for i, x in enumerate(xs):
             x.name = x.name or f"x{i}"
         self.outputs = trees.unflatten(self._structure, self._specs)
-        self._leaves = {x: None for x in nodes_behind(self._ys)[0] if isinstance(x, Parameter)}
+        found = nodes_behind(self._ys)[0]
+        self._leaves: set[Variable] = {x for x in found if isinstance(x, Parameter)}
         self._pullback: Callable[..., Gradients] | None = None
         self._run = compile_with(functools.partial(_forward, f), Cache(lambda *_: True, replay))
 
@@ -91,7 +92,7 @@ class Graph:
         count = len(self.inputs)
         for leaf, gradient in zip(leaves, gradients[count:], strict=True):
             leaf._store(gradient)
-        self._leaves.update(dict.fromkeys(leaves))
+        self._leaves.update(leaves)
         return tuple(gradients[:count])
 
     def zero_grad(self) -> None:

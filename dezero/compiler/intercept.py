@@ -9,6 +9,7 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator, MappingView
+from contextvars import ContextVar
 from types import BuiltinFunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -71,7 +72,7 @@ def has_hidden_state(x: Any) -> bool:
         return mutable or has_hidden_state(x.__self__)
     generators = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
     buffers = collections.deque, bytearray, memoryview, array.array, MappingView, MappingProxyType
-    if isinstance(x, (*generators, *buffers, np.ndarray)):
+    if isinstance(x, (*generators, *buffers, np.ndarray, ContextVar)):
         return True
     native_iterator = isinstance(x, Iterator) and not hasattr(type(x).__next__, "__code__")
     return native_iterator or type(x).__module__.startswith("cupy.random")

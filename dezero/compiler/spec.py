@@ -59,6 +59,7 @@ def as_specs(name: str, specs: tuple[Any, ...]) -> tuple[Spec, ...]:
 def _layout_made(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Layout | None:
     """What a maker such as `np.zeros` or `np.random.randn` would return, if that is large."""
     name, keyword = function.__name__, "shape" if "shape" in options else "size"
+    shape: Any
     if name in ("rand", "randn", "eye"):
         shape, small = (args + args)[:2] if name == "eye" else args, lambda: function(1, **options)
     elif name == "arange" and all(type(n) is int for n in args):

@@ -113,6 +113,9 @@ class Scan:
         """Put back everything as it was found."""
         for holder in reversed(self.holders):
             holder.restore()
+        # The walk is full of cycles, which would keep old gradients and batches in memory.
+        for references in (self.holders, self._found, self._waiting, self._globals):
+            references.clear()
 
     def line_of(self, path: Path) -> str:
         """A line of the user's that names the end of `path`."""
@@ -381,7 +384,7 @@ def _is_array(x: Any) -> bool:
 
 
 def _is_tree(x: Any) -> bool:
-    return trees._handlers(type(x)) is not None
+    return trees._handlers(x.__class__) is not None
 
 
 def _is_data(values: Collection[Any]) -> bool:

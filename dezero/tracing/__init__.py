@@ -1,4 +1,4 @@
-"""Stand-in arrays, which record or batch what is done to them, and the small IR that is recorded."""
+"""Stand-in arrays, which record or batch what is done to them, and the IR that they record."""
 
 from dezero.tracing import arranging, batching_kernels, lowering  # these fill the tables of rules
 from dezero.tracing.errors import CompileError

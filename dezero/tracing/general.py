@@ -121,7 +121,8 @@ def _einsum_layout(subscripts: Any, *operands: Any) -> Any:
     terms, _, output = subscripts.replace(" ", "").partition("->")
     shapes = [np.shape(x) for x in operands]
     small = [np.ones([1] * np.ndim(x), np.result_type(x)) for x in leaves(operands)]
-    dtype, lengths = np.einsum(subscripts, *small).dtype, {}
+    dtype = np.einsum(subscripts, *small).dtype
+    lengths: dict[str, tuple[int, ...]] = {}
     for term, shape in zip(terms.split(","), shapes, strict=True):
         for letter, n in zip(term, shape, strict=True):
             name = f"einsum: in {' and '.join(map(str, shapes))}, axis {letter!r}"

@@ -61,8 +61,8 @@ def replay(program: Program) -> Callable[..., tuple[Array, ...]]:
         for position, y in zip(node.writes, node.outputs, strict=False):
             source.add(f"{names[y]} = {source.constant(_copy)}({args[position]})")
             args[position] = names[y]
-        results = ", ".join(names[y] for y in node.outputs) + "," * node.several
-        source.add(f"{results} = " * bool(results and not node.writes) + call(node, args))
+        targets = ", ".join(names[y] for y in node.outputs) + "," * node.several
+        source.add(f"{targets} = " * bool(targets and not node.writes) + call(node, args))
         for x in dict.fromkeys((*node.inputs, *node.outputs)):
             if last_use[x] == i and x not in kept:
                 source.add(f"del {names[x]}")

@@ -164,10 +164,14 @@ class Trace:
         return Program(inputs, self.constants, self.nodes, values, updates, self.gpu).pruned()
 
 
-@functools.cache
+_whole: dict[Kernel, Primitive] = {}  # one each, as the passes compare them by identity
+
+
 def _undeclared(kernel: Kernel) -> Primitive:
-    layout = functools.partial(trial, kernel.reference)
-    return Primitive(kernel.__name__, "kernel", kernel, layout, kernel=kernel)
+    if kernel not in _whole:
+        layout = functools.partial(trial, kernel.reference)
+        _whole[kernel] = Primitive(kernel.__name__, "kernel", kernel, layout, kernel=kernel)
+    return _whole[kernel]
 
 
 def _verified(primitive: Primitive, outputs: tuple[Value, ...]) -> Primitive:
