@@ -153,6 +153,11 @@ class Pointer:
             value = code.icmp_unsigned("!=", value, kind(None))
         return Vector(code, value, self.dtype)
 
+    def prefetch(self) -> None:
+        """Start to bring this address into the cache. It need not be valid."""
+        address = self.code.bitcast(self.address, ADDRESS)
+        self.code.external("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+
     def store(self, x: Vector, stride: int = 1) -> None:
         code, kind = self.code, ir.VectorType(self.element, x.lanes)
         value = code.zext(x.value, kind) if self.dtype == BOOL else x.value

@@ -14,7 +14,8 @@ from dezero.compiler.native.library import REGISTERS, VECTOR_BYTES
 
 _ROWS, _VECTORS = 6, REGISTERS // 8  # a tile takes three quarters of the registers
 _DEPTH = 256
-_BLOCK_BYTES = 192 << 10
+_BLOCK_BYTES = 96 << 10
+_AHEAD = 6  # rows of b. They lie too far apart for the processor to foresee them.
 _IN_PLACE_BYTES = 32 << 10
 _WORK_PER_THREAD = 500_000  # multiplications
 
@@ -81,6 +82,7 @@ class _Product:
         code, kernel, (a, b, c, *addend) = self.code, self.kernel, pointers
         depth = code.smaller(code.sub(INT(self.k), p), self.depth)
         a, b, b_row = a.at((p, kernel.a[-1])), b.at((p, kernel.b[-2])), kernel.b[-2]
+        c_row = kernel.c[-2]
         b_step = 1  # from one column of a tile to that of the next, per column
         if self.packs_b:
             packed = self.block.at((columns[0], -self.depth))
@@ -91,6 +93,7 @@ class _Product:
             left, (a_row, a_step) = a.at((i, kernel.a[-2])), kernel.a[-2:]
             if self.packs_a:
                 with code.repeat(0, depth) as q:
+                    left.at((q, a_step), (4 * _ROWS, a_row)).prefetch()
                     self.panel.at((q, _ROWS)).store(left.at((q, a_step)).load(height, a_row))
                 left, a_row, a_step = self.panel, 1, _ROWS
 
@@ -101,6 +104,8 @@ class _Product:
                     for row in range(height)
                     for column, lanes in pieces.items()
                 }
+                for row in range(height if self.packs_b else 0):
+                    c.at((i, c_row), (row, c_row), (j, 1), (width - 1, 1)).prefetch()
                 with code.repeat(0, depth) as q:
                     right = b.at((j, b_step), (q, b_row))
                     ys = {column: right.at((column, 1)).load(n) for column, n in pieces.items()}
@@ -149,8 +154,9 @@ class _Product:
         code, (b_row, b_step), lanes = self.code, self.kernel.b[-2:], self.lanes
 
         def copy_row(q: Any, j: Any, width: int) -> None:
-            row = b.at((q, b_row), (j, b_step)).load(width, b_step)
-            packed.at((j, self.depth), (q, self.width)).store(row)
+            row = b.at((q, b_row), (j, b_step))
+            row.at((_AHEAD, b_row)).prefetch()
+            packed.at((j, self.depth), (q, self.width)).store(row.load(width, b_step))
 
         def transpose_panel(j: Any, width: int) -> None:
             squares = code.and_(depth, INT(-lanes))
@@ -163,6 +169,7 @@ class _Product:
                     to = packed.at((j, self.depth), (q, self.width), (column, 1))
                     for i, row in enumerate(_transposed(lines)):
                         to.at((i, self.width)).store(row)
+                        source.at((lanes + i, b_step)).prefetch()
             with code.repeat(squares, depth) as q:
                 copy_row(q, j, width)
 
