@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 
 from dezero import cuda
-from dezero.compiler.guards import EAGER, unsafe
 from dezero.compiler.holders import MISSING, Holder, ListHolder, Path, VariableHolder, show_path
 from dezero.compiler.intercept import EARLIER_GRAPH, Unrepeatable, intercepting
 from dezero.compiler.state import ATOMS, Memory, Scan
 from dezero.core import trees
 from dezero.core.config import current
 from dezero.core.variable import Variable
-from dezero.core.versions import note_write_in_place
+from dezero.core.versions import note_writes_in_place
 from dezero.tracing import CompileError, Program, Trace, Tracer
 from dezero.tracing.errors import describe_line
 from dezero.tracing.numbers import Number, is_number
@@ -226,7 +225,20 @@ class _Writer:
             return f"{self.constant(x.copy())}.copy()"
         if isinstance(x, Variable):
             kind, tracked = (Variable, False) if returned else (type(x), x.requires_grad)
-            return f"{self.constant(kind)}({express(x._data)}, {express(x.name)}, {tracked})"
+            data = express(x._data)
+            if (
+                kind is not Variable
+                or x.name is not None
+                or type(x._data) is not Tracer
+                or x._data.scalar
+            ):
+                return f"{self.constant(kind)}({data}, {express(x.name)}, {tracked})"
+            name = f"s{len(self.statements)}_"  # `__init__` would cost three times as much
+            self.statements.append(
+                f"{name} = {self.constant(object.__new__)}({self.constant(kind)}); "
+                f"{name}._data = {data}; {name}.requires_grad = {tracked}"
+            )
+            return name
         if type(x) in (tuple, list):
             return self.scan.guards.source.nested(type(x)(map(express, x)), str)
         if type(x) is dict:
@@ -256,13 +268,12 @@ class _Writer:
         written = [names[x] for x in program.updates]
         read = [name for x, name in names.items() if not x.number and x not in program.updates]
 
-        self.scan.guards.close(self.changed)
+        self.scan.guards.close(self.changed, [*names.values(), *self.statements])
         if written:
-            arrays = source.nested((tuple(written), tuple(read)), str)
-            source.add(f"if {self.constant(unsafe)}{arrays}: return {self.constant(EAGER)}")
+            self.scan.guards.require_apart(written, read, program.gpu)
         results = "".join(f"r{i}, " for i in range(len(self.outputs)))
         source.add(f"({results}) = {self.constant(build(program))}({', '.join(names.values())})")
-        for name in written:
-            source.add(f"{self.constant(note_write_in_place)}({name})")
+        if written:
+            source.add(f"{self.constant(note_writes_in_place)}({', '.join(written)})")
         source.lines += self.statements
         return source.function(["args", "kwargs"])

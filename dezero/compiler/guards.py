@@ -1,6 +1,8 @@
 """Guards: generated code that tells whether a trace holds for a call, and fetches its inputs."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ class Guards:
         self.source.add("try:")
         self._variables: list[str] = []
         self._containers: list[str] = []
+        self._optional: list[range] = []
 
     def let(self, expression: str) -> str:
         """A new name for the value of `expression`."""
@@ -68,8 +71,24 @@ class Guards:
         self.require(f"{name}.shape == {x.shape} and {name}.dtype == {constant(x.dtype)}")
         return self.let(f"{constant(np.asarray)}({name})") if type(x) is np.memmap else name
 
-    def close(self, changed: set[str]) -> None:
-        """End the guards. Two containers may be one unless one of them is among the `changed`."""
+    @contextlib.contextmanager
+    def unless_unused(self) -> Iterator[None]:
+        """The guards in this block are dropped if no other code uses a value that they name."""
+        start = len(self.source.lines)
+        yield
+        self._optional.append(range(start, len(self.source.lines)))
+
+    def close(self, changed: set[str], body: Sequence[str]) -> None:
+        """End the guards, which the statements `body` will follow.
+
+        Two containers may be one unless one of them is among the `changed`.
+        """
+        lines, optional = self.source.lines, set().union(*self._optional)
+        others = [line for i, line in enumerate(lines) if i not in optional]
+        used = set(map(int, re.findall(r"\bv(\d+)", " ".join([*others, *body]))))  # by line number
+        dropped = set().union(*filter(used.isdisjoint, self._optional))
+        lines[:] = [line for i, line in enumerate(lines) if i not in dropped]
+        self._variables = [name for name in self._variables if int(name[1:]) not in dropped]
         containers = [] if changed.isdisjoint(self._containers) else self._containers
         for names in (self._variables, containers):
             if len(names) > 1:
@@ -77,6 +96,20 @@ class Guards:
                     f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
                 )
         self.source.add("except Exception: return MISS")  # such as a deleted attribute
+
+    def require_apart(self, written: list[str], read: list[str], gpu: bool) -> None:
+        """Return EAGER if `unsafe`. The usual case, arrays that own their memory, needs no call."""
+        doubts = [f"len(own := {{{', '.join(f'id({x})' for x in written)}}}) < {len(written)}"]
+        doubts += [f"{x}.base is not None or not {x}.flags.writeable" for x in written]
+        doubts += [
+            f"(id({x}) in own if (x := {x}.base) is None"
+            " else id(x) in own or getattr(x, 'base', None) is not None)"
+            for x in read
+        ]
+        constant, arrays = self.source.constant, (tuple(written), tuple(read))
+        test = constant(unsafe) + self.source.nested(arrays, str)
+        test = test if gpu else f"({' or '.join(doubts)}) and {test}"
+        self.source.add(f"if {test}: return {constant(EAGER)}")
 
 
 def unsafe(written: Sequence[Array], read: Sequence[Array]) -> bool:

@@ -7,6 +7,7 @@ swaps each array for a Tracer until `restore` is called.
 """
 
 import builtins
+import contextlib
 import enum
 import functools
 import sys
@@ -281,8 +282,16 @@ class Scan:
     def _variable(self, x: Variable, name: str, path: Path) -> Holder:
         vars(x).update({key: getattr(x, key) for key in VariableHolder.FIELDS})  # or the defaults
         holder = self._hold(VariableHolder(vars(x), name, path, None, VariableHolder.SCRATCH))
-        for key in ("_data", "_grad", "requires_grad"):
+        for key in ("_data", "requires_grad"):
             self._follow(holder, key)
+        # Most steps clear the old gradient unread. Then only its presence matters.
+        plain = type(grad := x._grad) is Variable and grad._grad is None
+        plain = plain and vars(grad).keys() <= {*VariableHolder.FIELDS, *VariableHolder.SCRATCH}
+        plain = plain and id(grad) not in self._found and id(grad._data) not in self._found
+        if plain:
+            self.guards.require(f"{name}._grad is not None")
+        with self.guards.unless_unused() if plain else contextlib.nullcontext():
+            self._follow(holder, "_grad")
         self.guards.require(f"{name}.creator is {'not ' * (x.creator is not None)}None")
         if x.creator is not None:
             x.creator = holder.traced["creator"] = EARLIER_GRAPH

@@ -41,6 +41,16 @@ def note_write_in_place(array: Array) -> None:
     _written_in_place[key] = clock.now = clock.now + 1
 
 
+def note_writes_in_place(*arrays: Array) -> None:
+    """The same for several arrays, in less time where they were written to before."""
+    now = clock.now = clock.now + 1
+    for array in arrays:
+        if (key := id(array)) in _written_in_place:  # so it is an owner
+            _written_in_place[key] = now
+        else:
+            note_write_in_place(array)
+
+
 def written_in_place_since(array: Array, time: int) -> bool:
     """Whether the memory of `array` was changed after `time`."""
     return _written_in_place.get(id(owner_of(array)), 0) > time
