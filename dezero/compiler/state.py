@@ -285,7 +285,7 @@ class Scan:
         for key in ("_data", "requires_grad"):
             self._follow(holder, key)
         # Most steps clear the old gradient unread. Then only its presence matters.
-        plain = type(grad := x._grad) is Variable and grad._grad is None
+        plain = type(grad := x.grad) is Variable and grad.grad is None
         plain = plain and vars(grad).keys() <= {*VariableHolder.FIELDS, *VariableHolder.SCRATCH}
         plain = plain and id(grad) not in self._found and id(grad._data) not in self._found
         if plain:
