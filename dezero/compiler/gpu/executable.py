@@ -62,7 +62,7 @@ def plan(program: Program) -> tuple[Schedule, Work, dict[str, str]]:
     described = {s: describe(s, state) for s in schedule.steps if not isinstance(s, Call)}
     made = {kernel: loops.launches(kernel) for kernel in {k: 0 for k, _ in described.values()}}
     sources = dict.fromkeys(launch.source for launches in made.values() for launch in launches)
-    work = {step: (made[kernel], views) for step, (kernel, views) in described.items()}
+    work: Work = {step: (made[kernel], views) for step, (kernel, views) in described.items()}
     return schedule, work, {source: f"kernel{i}" for i, source in enumerate(sources)}
 
 
