@@ -107,6 +107,8 @@ class _ArrayTransform:
     """States once what happens to a sample and to a batch, which has one more axis in front."""
 
     def __call__(self, x: Any) -> Any:
+        if hasattr(x, "getbands"):  # an image, which NumPy would read with its channels last
+            x = ToArray()(x)
         return self.apply(x if hasattr(x, "shape") else np.asarray(x), 0)
 
     def apply(self, x: Array, lead: int) -> Array:

@@ -89,3 +89,8 @@ def test_casts_and_flatten_copy():
 def test_bad_input_names_the_transform(name, call):
     with pytest.raises((ValueError, TypeError), match=name):
         call()
+
+
+def test_array_transforms_read_an_image_with_its_channels_first():
+    normalize = T.Normalize([1, 2, 3], 2)
+    close(normalize(Image.fromarray(PIXELS[:3])), normalize(PIXELS[:3].transpose(2, 0, 1)))

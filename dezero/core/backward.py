@@ -135,10 +135,10 @@ class _Walk:
             total = f.accumulate(self.grads[inputs[0]], gys[0])
             if total is not None:
                 self.grads[inputs[0]], needs[0] = total, False
-        if masked and f.elementwise:
+        if masked and (f.elementwise or all(map(_is_zero, gys))):
             with np.errstate(invalid="ignore", divide="ignore"):
                 gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
-            gxs = [_keep_zeros(gx, gys[0]) for gx in gxs]
+            gxs = [_keep_zeros(gx, gys[0] if f.elementwise else 0) for gx in gxs]
         else:
             gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
         for observer in self.observers:
@@ -196,6 +196,11 @@ def _is_new(gx: Any) -> bool:
         return False
     array = getattr(gx, "_data", gx)
     return (type(array) is ndarray or is_cupy(array)) and array.base is None
+
+
+def _is_zero(gy: Any) -> bool:
+    array = getattr(gy, "_data", gy)  # a stand-in's values are unknown
+    return array is None or (type(array) in (ndarray, np.float32, np.float64) and not array.any())
 
 
 def _keep_zeros(gx: Any, gy: Any) -> Any:

@@ -178,7 +178,10 @@ class Function:
 
     def _hand_over(self) -> None:
         """Called again: leave the previous call to a copy, before `forward` overwrites it."""
-        twin = self.snapshot()
+        twin, before = self.snapshot(), set(map(id, self._before or ()))
+        for name, held in self.__getstate__().items():  # `forward` may also refill a list or a dict
+            if type(held) in (list, dict) and not before.issuperset(map(id, trees.contents(held))):
+                vars(twin)[name] = held.copy()
         for y in self.live_outputs():
             y.creator = twin
         self.inputs = self.outputs = self._ys = ()
@@ -193,8 +196,8 @@ class Function:
                 f"{name}: some inputs are on the GPU and some on the CPU. Move them together "
                 "with to_gpu() or to_cpu(), or dezero.cuda.as_cupy for a plain array"
             ) from error
-        if isinstance(error, np.exceptions.AxisError) and error.ndim is not None:
-            raise np.exceptions.AxisError(error.axis, error.ndim, name) from None
+        if isinstance(error, np.exceptions.AxisError) and error.axis is not None:
+            raise np.exceptions.AxisError(error.axis, error.ndim or 0, name) from None
         if len(error.args) == 1 and not str(error).replace("_", "").lower().startswith(
             name.lower()
         ):

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from dezero.core import trees
 from dezero.core.config import using_state
 from dezero.core.dispatch import table
 from dezero.core.variable import Variable, as_operand, constant, raw
+from dezero.core.versions import Overwritten
 from dezero.kernels.reduction import broadcasts_to
 
 if TYPE_CHECKING:
@@ -119,20 +121,24 @@ def _checked(name: str, gx: Any, x: Variable, outputs: Sequence[Variable]) -> An
 def _with_graph_attributes(
     f: Function, inputs: Sequence[Variable], outputs: Sequence[Variable]
 ) -> Function:
-    """A copy of `f` in which the floating values that `forward` kept are Variables."""
+    """A copy of `f` in which the values that `forward` kept are Variables."""
     twin = f.snapshot()
     if f._before is None:
         return twin
     settings = set(map(id, f._before))
+    kinds = "f" if any(x.dtype.kind == "f" for x in inputs) else "fiu"  # else integers are indices
     known = {id(v._data): v for v in (*inputs, *outputs)}
 
     def lift(value: Any) -> Any:
         if id(value) in known:
             return known[id(value)]
-        floating = isinstance(value, float) or getattr(value, "dtype", np.dtype(int)).kind == "f"
-        if id(value) in settings or not floating:
+        if id(value) in settings or isinstance(value, type | ModuleType):
             return value
-        return _opaque(f, as_operand(raw(value), inputs[0]._data), inputs)
+        if isinstance(value, float) or (hasattr(value, "dtype") and value.dtype.kind in kinds):
+            return _opaque(f, as_operand(raw(value), inputs[0]._data), inputs)
+        if not hasattr(value, "dtype") and (hasattr(value, "__dict__") or hasattr(value, "_make")):
+            return Overwritten("a closure or an object may hold values of the forward pass", None)
+        return value
 
     vars(twin).update(trees.replace_contents(f.__getstate__(), lift))
     return twin

@@ -152,6 +152,8 @@ class Variable(ArrayLike):
         seed = self.grad.values() if seeded else unit_gradient(self.values())
         if create_graph:
             seed = self.grad if seeded else constant(seed)
+        if seed.dtype.kind in "ub":  # a gradient needs a sign
+            seed = seed.astype(np.int64)
         grads = backpropagate({self: seed}, create_graph, retain_graph, retain_grad)
         if seeded and (retain_grad or self.creator is None):
             del grads[self]  # the seed stays in place

@@ -116,6 +116,11 @@ def _labelled(root: Path) -> dict[Path, str]:
     if not loose and not nested:
         raise ValueError(f"ImageFolder: there are no images in {root}")
     by_folder = len(nested) >= len(loose)
+    inner = {path.relative_to(root).parts[:-1][:2] for path in nested}
+    if by_folder and len(set(nested.values())) == 1 and sum(len(parts) > 1 for parts in inner) > 1:
+        raise ValueError(  # as unpacking an archive leaves it
+            f"ImageFolder: {root} holds one folder of folders: give {root / min(inner)[0]}"
+        )
     if skipped := (loose if by_folder else list(nested)):
         warnings.warn(
             f"ImageFolder: labels come from {'subfolders' if by_folder else 'file names'}, which "
@@ -132,6 +137,14 @@ def _by_name(paths: list[Path]) -> dict[Path, str]:
         warnings.warn(
             f"ImageFolder: {mixed} occur in upper and lower case, which count as one class. "
             "Use subfolders to keep them apart",
+            stacklevel=4,
+        )
+    counts = Counter(names.values())
+    lone = [name for name, count in counts.items() if count == 1 and re.search(r"\d", name)]
+    if len(lone) > 1:  # as from cat_0105_1200.png or 1_cat.png
+        warnings.warn(
+            f"ImageFolder: {len(lone)} classes, such as {lone[0]!r}, have one image each. A class "
+            "is a file's name up to its last number: rename the files, or use subfolders",
             stacklevel=4,
         )
     return {path: name.lower() if name.lower() in mixed else name for path, name in names.items()}

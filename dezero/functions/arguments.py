@@ -10,6 +10,7 @@ from dezero import cuda
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import as_input, as_operand, raw
 from dezero.cuda import Array
+from dezero.kernels.dtypes import as_float
 from dezero.kernels.reduction import Shape
 
 
@@ -29,8 +30,7 @@ def integers(name: str, x: Any, indices: Any) -> Array:
 
 def floating(x: Any) -> Any:
     """`x` as a Variable of a floating dtype."""
-    x = as_input(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return as_float(as_input(x))
 
 
 def cast(x: Any, dtype: Any, casting: Any = "unsafe") -> Any:

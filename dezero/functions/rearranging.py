@@ -114,7 +114,7 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Variabl
 
 
 def _diagonal_index(x: Any, rows: int, columns: int, k: int) -> tuple[Any, Any]:
-    row, column = max(-k, 0), max(k, 0)
+    row, column = -min(int(k), 0), max(int(k), 0)
     steps = positions(x, max(min(rows - row, columns - column), 0))
     return steps + row, steps + column
 
@@ -144,7 +144,7 @@ def diag(v: Any, k: int = 0) -> Variable:
         return diagonal(v, k)
     if v.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, not shape {v.shape}")
-    n = len(v) + abs(k)
+    n = len(v) + abs(int(k))
     return Scatter((n, n), _diagonal_index(v, n, n, k))(v)
 
 
@@ -162,11 +162,11 @@ def _as_matrices(m: Any) -> Any:
 def tril(m: Any, k: int = 0) -> Variable:
     """Matrices (..., N, M) with zeros above the k-th diagonal."""
     m = _as_matrices(m)
-    return where(below_diagonal(m) >= -k, m, 0)
+    return where(-below_diagonal(m) <= k, m, 0)
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Variable:
     """Matrices (..., N, M) with zeros below the k-th diagonal."""
     m = _as_matrices(m)
-    return where(below_diagonal(m) <= -k, m, 0)
+    return where(-below_diagonal(m) >= k, m, 0)

@@ -85,7 +85,9 @@ def _quantiles(whole: int, skip_nan: bool) -> Callable[..., Any]:
         keepdims: bool = False,
     ) -> Any:
         a, q = floating(a), q if hasattr(q, "reshape") else beside(a, q)
-        ordered = _sorted(merged_last(a, axis))
+        ordered: Any = _sorted(merged_last(a, axis))
+        if skip_nan and not ordered.shape[-1]:  # no element is like no number
+            ordered = np.mean(ordered, -1, keepdims=True)
         rank = with_ndim(_ranks(ordered, q.reshape(-1) / whole, method, skip_nan), ordered.ndim)
         # The pair starts below the rank, so that q = 1 has a slope and no NaN beyond is touched.
         above = np.ceil(rank).astype(np.intp)

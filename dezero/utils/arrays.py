@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from dezero import cuda
 from dezero.core.variable import raw
 from dezero.cuda import Array
+from dezero.functions.arguments import kept_shape
 from dezero.kernels import softmax
 
 
@@ -20,7 +20,7 @@ def reshape_sum_backward(gy: Any, x_shape: tuple[int, ...], axis: Any, keepdims:
     """Give the gradient of a sum the axes that the sum removed, so that it broadcasts to x."""
     if keepdims or axis is None or not x_shape:
         return gy
-    return gy.reshape(_kept(x_shape, axis))
+    return gy.reshape(kept_shape(x_shape, axis))
 
 
 def max_backward_shape(x: Any, axis: Any) -> list[int]:
@@ -29,12 +29,7 @@ def max_backward_shape(x: Any, axis: Any) -> list[int]:
     >>> max_backward_shape(np.zeros((2, 3, 4)), (0, -1))
     [1, 3, 1]
     """
-    return _kept(x.shape, range(x.ndim) if axis is None else axis)
-
-
-def _kept(shape: tuple[int, ...], axis: Any) -> list[int]:
-    axes = normalize_axis_tuple(axis, len(shape))
-    return [1 if i in axes else n for i, n in enumerate(shape)]
+    return list(kept_shape(x.shape, axis))
 
 
 def array_equal(a: Any, b: Any) -> bool:

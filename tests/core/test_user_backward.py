@@ -1,5 +1,8 @@
 """Functions that users write: right at every order, or an error that names them."""
 
+from collections import namedtuple
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -103,3 +106,48 @@ def test_a_backward_may_leave_out_labels_and_constants(create_graph):
         assert x.grad.data.tolist() == [3]
     with pytest.raises(ValueError, match="Weighted.backward returned 1 gradients for 2"):
         Weighted()(x, x).backward(create_graph=create_graph)
+
+
+@pytest.mark.parametrize(
+    ("keep", "read"),
+    [
+        (lambda k: SimpleNamespace(k=k), lambda kept: kept.k),
+        (namedtuple("Kept", "k"), lambda kept: kept[0]),
+        (lambda k: lambda: k, lambda kept: kept()),
+        (lambda k: k, lambda kept: kept),
+    ],
+)
+@pytest.mark.parametrize("dtype", [float, int])
+def test_no_way_of_keeping_a_value_gives_a_silent_second_derivative(keep, read, dtype):
+    class Cube(Function):
+        def forward(self, x):
+            self.kept = keep(3 * x * x)
+            return x**3
+
+        def backward(self, gy):
+            return gy * read(self.kept)
+
+    x = Variable(np.array([2], dtype))
+    Cube()(x).backward(create_graph=True)
+    assert x.grad.data.tolist() == [12]
+    with pytest.raises(RuntimeError, match="Cube cannot be differentiated"):
+        x.grad.backward()
+
+
+def test_a_function_called_twice_may_keep_values_in_a_dict_and_log_to_a_list():
+    class Square(Function):
+        def __init__(self, log):
+            self.saved, self.log = {}, log
+
+        def forward(self, x):
+            self.saved["x"] = x
+            return x * x
+
+        def backward(self, gy):
+            self.log.append(gy)
+            return 2 * self.saved["x"] * gy
+
+    log, a, b = [], Variable(np.array(1.0)), Variable(np.array(5.0))
+    square = Square(log)
+    (square(a) + square(b)).backward()
+    assert (a.grad.item(), b.grad.item(), len(log)) == (2, 10, 2)

@@ -60,6 +60,12 @@ def test_labels_from_names(tmp_path, name, label):
     assert named(ImageFolder(folder(tmp_path, name))) == [label]
 
 
+@pytest.mark.parametrize("names", [("o_5_10.png", "o_6_10.png"), ("1_cat.png", "2_cat.png")])
+def test_numbers_that_end_up_in_class_names_are_reported(tmp_path, names):
+    with pytest.warns(UserWarning, match="2 classes, such as .* have one image each"):
+        ImageFolder(folder(tmp_path, *names))
+
+
 def test_letter_case_in_names_is_one_class(tmp_path):
     with pytest.warns(UserWarning, match="upper and lower"):
         assert ImageFolder(folder(tmp_path, "O_1.png", "o_2.png", "X_1.png")).classes == ["X", "o"]
@@ -154,6 +160,7 @@ def test_a_broken_image_is_named(tmp_path, keep):
         ([], {}, "no images"),
         (["photo.png"], {}, "photo.png shows no class"),
         (["train/a/1.png", "test/a/1.png"], {}, "parts"),
+        (["pets/a/1.png", "pets/b/1.png"], {}, "one folder of folders: give .*pets$"),
         (["a_1.png"], {"classes": ["b"]}, "not among"),
         (["a_1.png"], {"mode": "gray"}, "mode"),
         (["a_1.png"], {"size": -1}, "size"),

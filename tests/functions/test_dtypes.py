@@ -89,3 +89,11 @@ def test_the_mean_of_float16_does_not_overflow():
 def test_gradients_are_accurate_where_numpy_rounds_small_integers_to_float16(f, create_graph):
     x, wide = var([2, 5, 11], np.uint8), var([2, 5, 11])
     close(gradient(f(x), x, create_graph), gradient(f(wide), wide).data)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_an_unsigned_seed_does_not_wrap(create_graph):
+    x = var([5], np.uint8)
+    y = 9 - x
+    y.grad = np.ones_like(y.data)
+    close(gradient(y, x, create_graph), [-1])

@@ -234,3 +234,13 @@ def test_memory_is_linear(f):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.isfinite(raw(gradient)).all() and peak < 100 * x.nbytes
+
+
+@pytest.mark.parametrize("f", [np.diag, np.diagflat, np.diagonal, np.trace, np.tril, np.triu])
+def test_an_offset_may_be_unsigned(f):
+    close(f(Variable(T[0]), np.uint8(1)), f(T[0], 1))
+
+
+def test_the_median_of_no_numbers_is_nan():
+    with pytest.warns(RuntimeWarning):
+        close(np.nanmedian(var(np.zeros((2, 0))), axis=1), [np.nan, np.nan])

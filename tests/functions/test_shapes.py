@@ -105,3 +105,8 @@ ONES = np.ones((1, 1, 3, 3))
 def test_arguments_out_of_range_are_refused(call):
     with pytest.raises(ValueError):
         call()
+
+
+def test_an_axis_out_of_range_names_the_operation():
+    with pytest.raises(np.exceptions.AxisError, match="^Softmax: axis 1 is out of bounds"):
+        F.softmax(np.ones(3))

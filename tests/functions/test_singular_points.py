@@ -193,3 +193,14 @@ def test_a_pseudo_inverse_that_truncates_is_refused():
         grad(f)(np.diag([1.0, 0.05]))
     with pytest.raises(ValueError, match="rcond cuts off"):
         jvp(f, (np.diag([1.0, 0.05]),), (normal(2, 2),))
+
+
+@pytest.mark.parametrize("branch", [np.prod, np.cumprod, np.logaddexp.reduce, lambda v: v @ v])
+def test_a_whole_branch_that_is_not_picked_contributes_zero(branch):
+    def f(x):
+        return np.where(x > 0, x**3, branch(np.sqrt(-x))).sum()
+
+    x = np.array([1.0, 2.0])
+    with np.errstate(invalid="ignore"):
+        close(grad(f)(x), [3, 12])
+        close(second(f, x, np.ones(2)), [6, 12])
