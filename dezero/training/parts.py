@@ -4,6 +4,7 @@
 """
 
 import copy
+import inspect
 import json
 import random
 from collections.abc import Callable
@@ -43,6 +44,7 @@ def state_of(part: Any) -> Any:
                 "class": type(part).__name__,
                 "attributes": _data_attributes(part, skip=(*_NOT_STATE, *by_id)),
                 "by_id": by_id,
+                "hooks": [(type(hook).__name__, _numbers_of(hook)) for hook in part.hooks],
                 "schedule": _describe(part.rate_schedule),
             }
         case DataLoader():
@@ -76,6 +78,9 @@ def _optimizer_restorer(optimizer: Optimizer, state: Any) -> Callable[[], None]:
     def restore() -> None:
         vars(optimizer).update(attributes)
         optimizer.restore_ids(by_id)
+        for hook, (name, numbers) in zip(optimizer.hooks, state.get("hooks", ()), strict=False):
+            if numbers and type(hook).__name__ == name:
+                vars(hook).update(numbers)
 
     return restore
 
@@ -83,6 +88,13 @@ def _optimizer_restorer(optimizer: Optimizer, state: Any) -> Callable[[], None]:
 def _data_attributes(x: Any, skip: tuple[str, ...]) -> dict[str, Any]:
     """Other attributes, such as functions, are the program's to supply."""
     return {name: v for name, v in vars(x).items() if name not in skip and is_data(v)}
+
+
+def _numbers_of(hook: Any) -> dict[str, Any]:
+    """A hook's rates and counts. What else it holds, such as layers, is the program's to supply."""
+    held = {} if inspect.isroutine(hook) else getattr(hook, "__dict__", {})
+    kinds = (int, float, np.number, np.ndarray)
+    return {name: v for name, v in held.items() if isinstance(v, kinds) or cuda.is_cupy(v)}
 
 
 def _describe(schedule: Any) -> dict[str, Any] | None:

@@ -203,3 +203,23 @@ def test_from_one_device_to_another(source, target, path):
     assert all(dezero.cuda.is_cupy(p.data) == target for p in twin[0].params())
     assert_array_equal(runs.flat(twin[0]), weights)
     assert np.allclose(go_on(*twin), later, atol=1e-5) == (source == target)  # dropout differs
+
+
+def test_a_hook_goes_on_from_its_count(path):
+    class Counting:
+        def __init__(self):
+            self.steps = 0
+
+        def __call__(self, params):
+            self.steps += 1
+
+    def make():
+        optimizer = O.SGD().setup(MLP((1,)))
+        optimizer.hooks = [len, O.FreezeParam(optimizer.target), Counting()]
+        return optimizer
+
+    first, second = make(), make()
+    first.update()
+    save_checkpoint(path, first.target, first)
+    load_checkpoint(path, second.target, second)
+    assert second.hooks[2].steps == 1 and second.hooks[1].layers == (second.target,)
