@@ -321,7 +321,8 @@ def as_operand(x: Any, like: Array = None) -> Any:
     if hasattr(type(x), "__array_function__"):
         if like is None or x.__class__ not in (int, float):
             return x
-        return x.astype(np.result_type(like.dtype, x))  # a stand-in for a Python number
+        number: Any = x  # a stand-in for a Python number
+        return number.astype(np.result_type(like.dtype, x))
     if type(x) in (list, tuple) and (held := _first_variable(x)) is not None:
         return table[np.stack]([as_operand(item, held) for item in x])
     weak = like is not None and type(x) in (int, float)

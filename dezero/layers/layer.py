@@ -253,7 +253,9 @@ class _Roles(dict[type, type | None]):
         return role
 
 
-_INERT = frozenset({_Call, int, float, bool, str, type, NoneType, FunctionType, Variable})
+_INERT: frozenset[type] = frozenset(
+    {_Call, int, float, bool, str, type, NoneType, FunctionType, Variable}
+)
 _roles = _Roles(dict.fromkeys(_INERT))
 
 

@@ -83,10 +83,12 @@ class LSTM(_Recurrent):
 
 def _fusable(pairs: list[tuple[Any, Any]], x: Any, h: Any, c: Any) -> list[Variable]:
     """The gates' parameters, unless a program has given the layer unusual gates or shapes."""
-    shape, state = getattr(x, "shape", ()), getattr(h, "shape", ())
+    shape: tuple[int, ...] = getattr(x, "shape", ())
+    state: tuple[int, ...] = getattr(h, "shape", ())
     if len(shape) != 2 or state[:-1] != shape[:1] or getattr(c, "shape", ()) != state:
         return []
-    params, expected = [], ((shape[1], state[1]), state[1:], (state[1], state[1]))
+    params: list[Variable] = []
+    expected = ((shape[1], state[1]), state[1:], (state[1], state[1]))
     for x2, h2 in pairs:
         if not type(x2) is type(h2) is Linear or x2.b is None or h2.b is not None:
             return []
