@@ -1,9 +1,10 @@
 """Turns a Program into a function: native code where that is possible, otherwise a replay."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,21 @@ def fuses(gpu: bool) -> bool:
 def keep(kernel: Kernel, args: Sequence[Any]) -> bool:
     """Whether a call stays one node. If not, its reference is traced, and fuses with the rest."""
     large = kernel.work is not None and kernel.work(*args) >= LARGE
-    fused = kernel.reference.__module__ in _FUSED_FAMILIES or kernel in _FUSED_KERNELS
-    return large and not (fused and fuses(cuda.get_array_module(args[0]) is not np))
+    return large and not (_is_fused(kernel) and fuses(cuda.get_array_module(args[0]) is not np))
+
+
+def _is_fused(kernel: Kernel) -> bool:
+    return kernel.reference.__module__ in _FUSED_FAMILIES or kernel in _FUSED_KERNELS
+
+
+@contextlib.contextmanager
+def warming_up() -> Iterator[None]:
+    """For eager calls before a trace: Numba compiles no kernel that native code will replace."""
+    token = dispatch.untuned.set(frozenset(filter(_is_fused, dispatch.registry)))
+    try:
+        yield
+    finally:
+        dispatch.untuned.reset(token)
 
 
 def build(program: Program) -> Run:

@@ -1,6 +1,8 @@
 """`compile`: chooses, call by call, between a captured variant, a new capture and an eager run."""
 
+import contextlib
 import functools
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -93,6 +95,7 @@ class Cache(Unscanned):
         self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: MISS
         self.traces = self._unsettled = 0
         self._misses: dict[Any, int] = {}
+        self._eager_calls = itertools.count()
 
     def call(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A call that the latest variant does not serve."""
@@ -116,7 +119,11 @@ class Cache(Unscanned):
             obstacle = f"{error!r}{users_line(error)}"
         else:
             result = self._promote(variant)(args, kwargs) if variant else MISS
-            return _eagerly(fun, args, kwargs) if result is MISS or result is EAGER else result
+            if result is not MISS and result is not EAGER:
+                return result
+            early = next(self._eager_calls) < _PROMPT
+            with backend.warming_up() if early else contextlib.nullcontext():
+                return _eagerly(fun, args, kwargs)
         result = _eagerly(fun, args, kwargs)  # if the fault is the function's own, this raises it
         _warn(f"tracing it raised {obstacle}")
         return result

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import EllipsisType, NoneType
 from typing import Any, Protocol, TypeVar, cast
 
@@ -49,6 +50,9 @@ class Kernel(Protocol):
 
 
 registry: list[Kernel] = []
+
+untuned: ContextVar[frozenset[Kernel]] = ContextVar("untuned", default=frozenset())
+"""Kernels whose version in `cpu/` is passed over here, as it would not repay being compiled."""
 
 
 def _make(reference: Callable[..., Any], work: Callable[..., int] | None, small: int) -> Kernel:
@@ -102,7 +106,7 @@ def _dispatch(kernel: Kernel, args: tuple[Any, ...]) -> Any:
         return args[0].__array_kernel__(kernel, args)
     if _PLAIN.issuperset(map(type, args)):
         tunable = kernel.work and type(args[0]) is np.ndarray and kernel.work(*args) >= LARGE
-        device = "cpu" if tunable else None
+        device = "cpu" if tunable and kernel not in untuned.get() else None
     elif takers := [a for a in args if hasattr(type(a), "__array_kernel__")]:
         return max(takers, key=lambda a: a.__array_priority__).__array_kernel__(kernel, args)
     else:

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import dezero
 from dezero.compiler import backend
 from dezero.compiler.lowering.steps import Call
 from dezero.compiler.native import executable, scratch
 from dezero.kernels import indexing, random, updates
 from dezero.kernels.checks import check_range
-from dezero.kernels.dispatch import primitive
+from dezero.kernels.dispatch import LARGE, load_tuned, primitive
 from dezero.tracing import Trace, declare, trace_program
 from dezero.tracing.numbers import Number
 from tests.compiler.native.helpers import assert_native_matches, normal, steps_of, traced
@@ -176,3 +177,14 @@ def test_without_the_fast_extra_the_program_is_replayed(monkeypatch):
     monkeypatch.setenv("DEZERO_FAST", "0")
     monkeypatch.setattr(backend, "schedule", None)
     assert_native_matches(old_and_new, normal(3, 3), normal(3, 3, seed=1))
+
+
+def test_the_first_call_needs_no_tuned_kernel_that_native_code_replaces(monkeypatch):
+    calls, p, g = [], np.zeros(LARGE), np.ones(LARGE)
+    load_tuned("cpu")
+    monkeypatch.setitem(updates.sgd.tuned, "cpu", lambda *args: calls.append(args))
+    dezero.compile(lambda p, g: updates.sgd(p, g, 0.5))(p, g)
+    assert not calls
+    assert_array_equal(p, -0.5)
+    updates.sgd(p, g, 0.5)
+    assert len(calls) == 1
