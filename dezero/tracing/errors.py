@@ -20,7 +20,7 @@ class CompileError(RuntimeError):
 
 def is_library(filename: str) -> bool:
     """Whether a source file is part of Python, of the array libraries or of dezero."""
-    if filename.startswith(_DEZERO):
+    if filename.startswith(_DEZERO) or filename.endswith(".pyx"):
         return True
     package = _PACKAGE.search(filename)
     return package[1] in _ARRAY_LIBRARIES if package else filename.startswith(_PYTHON)

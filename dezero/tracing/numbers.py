@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from dezero.tracing.ir import Primitive, Value, leaves, substitute
+from dezero.tracing.primitives import astype
 from dezero.tracing.standin import StandIn
 from dezero.tracing.tracer import Trace
 
@@ -88,6 +89,8 @@ class Number(StandIn):
     def apply(self, primitive: Primitive, args: tuple[Any, ...], params: dict[str, Any]) -> Any:
         if primitive.kind in ("view", "reduction"):
             return primitive.run(np.asarray(self), **params)
+        if primitive is astype and self.weak is int and params["dtype"].kind in "iu":
+            args = (on_host(params["dtype"].type, self),)  # which raises if it does not fit
         return self.trace.record(primitive, args, params)
 
     def as_array(self) -> Any:

@@ -158,7 +158,7 @@ def describe(
             values[target] = value
         if target.buffer not in step.unstored:
             # The averages of a dead unit decay into subnormal numbers, which are very slow.
-            flush = target.buffer in state and target.dtype.kind == "f"
+            flush = target.buffer in state and target.dtype in ("float32", "float64")
             stores.append(Store(value, len(views), reduce, flush))
             views.append(target)
     operands = tuple(Operand(x.dtype, x.strides) for x in views)

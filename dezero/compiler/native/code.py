@@ -15,7 +15,8 @@ BOOL = np.dtype(bool)
 
 
 def element_type(dtype: np.dtype[Any], in_memory: bool = False) -> ir.Type:
-    if dtype.kind == "f":
+    """Types without arithmetic here, such as float16, are only copied, as integers."""
+    if dtype.char in "fd":
         return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     return ir.IntType(1 if dtype == BOOL and not in_memory else 8 * dtype.itemsize)
 
