@@ -42,11 +42,13 @@ class _Run(Observer):
         masks: Those of dropout, or None where winding NumPy's generator back gives them again.
         skips: Lazy layers draw their weights in one run only. For each such weight, the state of
             the generator when it is first read.
+        selects: A `where` was among the operations.
     """
 
     def __init__(self) -> None:
         self.since, self.made = clock.tick(), WeakTable()
         self.sources: dict[Variable, None] = {}
+        self.selects = False
         self.masks: list[Array] = []
         self.skips: dict[Variable, Any] = {}
         self.skipped = {x for o in current().observers if isinstance(o, _Rerun) for x in o.skips}
@@ -58,6 +60,7 @@ class _Run(Observer):
             if x not in self.skips and (x._assigned_at > self.since or x in self.skipped):
                 self.skips[x] = _get_state()
         self.revived(function, inputs, outputs)
+        self.selects |= function.selects
         if isinstance(function, Dropout):
             self.masks.append(None if type(function.keep) is np.ndarray else function.keep)
 
@@ -99,6 +102,8 @@ def _random_state(state: Any) -> Iterator[None]:
 class Checkpoint(Function):
     """A whole call as one node, from the Variables that it read to those that it returned."""
 
+    nests = True
+
     def __init__(self, call: Callable[[], Any]) -> None:
         self.call, self.state = call, current()
         self.random_state = _get_state()
@@ -114,6 +119,7 @@ class Checkpoint(Function):
         if not (self.places and first.sources):
             return result
         self.values = tuple(leaves[i]._data for i in self.places)
+        self.selects = first.selects
         outputs = self(*first.sources)
         for i, y in zip(self.places, trees.contents(outputs), strict=True):
             leaves[i] = y
@@ -129,6 +135,7 @@ class Checkpoint(Function):
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         create_graph: bool,
+        masked: bool = False,
     ) -> Sequence[Any]:
         for x, recorded in zip(inputs, self.inputs, strict=True):
             if x is not recorded:
@@ -143,7 +150,7 @@ class Checkpoint(Function):
             ys = [y for i, y in enumerate(leaves) if i in self.places]
             self._check(ys, again)
             targets = [x for x, need in zip(inputs, needs, strict=True) if need]
-            found = gradients(ys, gys, targets, again.since, create_graph)
+            found = gradients(ys, gys, targets, again.since, create_graph, masked)
         return [found.get(x) for x in inputs]
 
     def _check(self, ys: list[Any], again: _Run) -> None:

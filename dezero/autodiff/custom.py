@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dezero import cuda
 from dezero.autodiff.boundary import Tree, agree, derivatives_like, float_dtype, is_numeric
 from dezero.autodiff.forward import Pushing
 from dezero.autodiff.reverse import transposed
@@ -183,7 +184,29 @@ class CustomJVP(_Custom):
             pullback = transposed(
                 lambda dxs: self.derive(dxs, at, outputs, True), likes, self.title
             )
+            self._check_linear(likes)
             return pullback(gys, create_graph)
+
+    def _check_linear(self, likes: Sequence[Any]) -> None:
+        """A transpose sees only the slope at zero, where `dx * dx` or `abs(dx)` has none."""
+
+        def tangent(i: int, x: Any) -> Any:
+            if x is None or not _is_floating(x):
+                return None
+            wave = np.cos(cuda.get_array_module(x).arange(i, i + x.size))
+            return wave.reshape(x.shape).astype(x.dtype)
+
+        def image(scale: float) -> list[Any]:
+            dys = self.derive([dx if dx is None else dx * scale for dx in dxs], (), (), False)
+            return [dy / scale for dy in dys if dy is not None]
+
+        dxs = [tangent(i, x) for i, x in enumerate(likes)]
+        with np.errstate(all="ignore"):
+            if not agree(image(-0.5), image(1.0)):
+                raise RuntimeError(
+                    f"{self.title} is not linear in the tangents, so reverse mode cannot transpose "
+                    "it. Multiply each tangent by a derivative that is computed from the arguments"
+                )
 
 
 def _moves(x: Any) -> bool:

@@ -68,6 +68,7 @@ def gradients(
     targets: Sequence[Variable],
     since: int,
     create_graph: bool,
+    masked: bool = False,
 ) -> dict[Variable, Any]:
     """The gradient of each target that `outputs` depend on: Variables if `create_graph`."""
     seeds: dict[Variable, Any] = {}
@@ -75,7 +76,7 @@ def gradients(
         if gy is not None and isinstance(y, Variable):
             gy = as_input(gy) if create_graph else raw(gy)
             seeds[y] = seeds[y] + gy if y in seeds else gy
-    return backpropagate(seeds, create_graph, targets=targets, since=since)
+    return backpropagate(seeds, create_graph, targets=targets, since=since, masked=masked)
 
 
 def transposed(

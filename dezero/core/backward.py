@@ -27,6 +27,7 @@ def backpropagate(
     *,
     targets: Collection[Variable] | None = None,
     since: int = 0,
+    masked: bool = False,
 ) -> dict[Variable, Any]:
     """Carry the gradients `seeds` back through the graph. No `.grad` is read or written.
 
@@ -41,11 +42,14 @@ def backpropagate(
             that hold an old `.grad` are returned with None.
         targets: Stop at these Variables, and compute nothing that does not lead to them.
         since: A time of the clock before which no Function can depend on a target.
+        masked: The seeds came through a `where`, so their zeros stay zeros.
 
     Returns:
         The gradient of each leaf or target that was reached.
     """
     walk = _Walk(create_graph, retain_graph, retain_grad)
+    if masked:
+        walk.masked.update(seeds)
     if targets is not None:
         walk.targets = set(targets)
         walk.relevant = between(walk.targets, seeds, since)
@@ -115,12 +119,12 @@ class _Walk:
         inputs = seen = f.inputs
         if not inputs:
             raise RuntimeError(f"{type(f).__name__}: the graph was freed by retain_graph=False")
-        masked = bool(self.masked) and y in self.masked
         if len(f.outputs) == 1:
             outputs, gys = [y], [self.take(y)]
         else:
             outputs = f.revive_outputs()
             gys = [self.take(o) if o in self.grads and o.creator is f else None for o in outputs]
+        masked = bool(self.masked) and not self.masked.isdisjoint(outputs)
         if self.relevant is None:
             needs = [x.requires_grad for x in inputs]
         else:
@@ -135,7 +139,9 @@ class _Walk:
             total = f.accumulate(self.grads[inputs[0]], gys[0])
             if total is not None:
                 self.grads[inputs[0]], needs[0] = total, False
-        if masked and (f.elementwise or all(map(_is_zero, gys))):
+        if masked and f.nests:  # it runs a backward pass of its own
+            gxs = f.pull(needs, gys, seen, outputs, self.create_graph, masked=True)
+        elif masked and (f.elementwise or all(map(_is_zero, gys))):
             with np.errstate(invalid="ignore", divide="ignore"):
                 gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
             gxs = [_keep_zeros(gx, gys[0] if f.elementwise else 0) for gx in gxs]

@@ -115,3 +115,17 @@ def test_a_method_can_be_decorated():
             return x * x
 
     assert grad(Square())(3.0) == 6
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.where(x > 0, checkpoint(np.sqrt)(x), x),
+        lambda x: np.where(x > 0, checkpoint(checkpoint(np.sqrt))(x), x),
+        lambda x: np.where(x > 0, *checkpoint(lambda x: (np.sqrt(x), x * 1))(x)),
+        lambda x: checkpoint(np.where)(x > 0, np.sqrt(x), x),
+    ],
+)
+def test_the_unselected_branch_of_where_contributes_nothing(f):
+    assert_allclose(grad(lambda x: f(x).sum())(np.array([-1.0, 4.0])), [1, 0.25])

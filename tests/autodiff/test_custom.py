@@ -143,3 +143,11 @@ def test_a_linear_map_that_forgets_its_argument_is_refused_rather_than_transpose
         grad(custom_jvp(lambda x: (np.sin(x), lambda dx: np.cos(x))))(1.0)
     with pytest.raises(RuntimeError, match="Sin.backward is not linear"):
         jvp(Sin(), (1.0,), (1.0,))
+
+
+@pytest.mark.parametrize("push", [lambda dx: dx * dx, abs, np.sin, lambda dx: np.maximum(dx, 0)])
+@pytest.mark.parametrize("x", [2.0, np.arange(3.0)])
+def test_a_nonlinear_pushforward_is_refused_in_reverse_mode(push, x):
+    f = custom_jvp(lambda x: (x * x, push))
+    with pytest.raises(RuntimeError, match="pushforward is not linear"):
+        grad(lambda x: f(x).sum())(x)
