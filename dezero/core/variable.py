@@ -296,9 +296,13 @@ def borrowed(data: Array, any_size: bool = False) -> Variable:
     A large matrix is left shared: a loop that multiplies by it would keep a copy for each step.
     """
     state = current()
-    if state.transforms and state.record and type(data) is np.ndarray and data.flags.writeable:
+    if state.transforms and state.record and _refillable(data):
         data = data.copy() if any_size or data.ndim < 2 or data.size <= 1024 else data
     return Variable(data, None, False)
+
+
+def _refillable(data: Array) -> bool:
+    return data.flags.writeable if type(data) is np.ndarray else cuda.is_cupy(data)
 
 
 def raw(x: Any) -> Any:

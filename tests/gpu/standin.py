@@ -19,7 +19,7 @@ except ImportError:
 
 _TAKE_HOST_ARRAYS = {"array", "asarray", "ascontiguousarray", "result_type", "can_cast"}
 _SIZED_BY_VALUES = {"nonzero", "flatnonzero", "argwhere", "unique", "compress", "bincount"}
-_SCALARS = (bool, int, float, np.generic)
+_SCALARS = {bool, int, float, *np.sctypeDict.values()}
 
 
 def _in_cupy(path):
@@ -58,6 +58,10 @@ def _call(path, function, *args, **kwargs):
     name, given = path.rpartition(".")[2], []
     if signature := _signature(path):
         signature.bind(*args, **kwargs)
+    elif real and path.startswith("ndarray."):
+        declaration = _in_cupy(path).__doc__.partition("\n")[0]
+        if unknown := [keyword for keyword in kwargs if keyword not in declaration]:
+            raise TypeError(f"{declaration} takes no {unknown}")
     _map(given.append, (args, kwargs))
     ndarray.waits += name in _SIZED_BY_VALUES
     args, kwargs = _map(_lenient if name in _TAKE_HOST_ARRAYS else _strict, (args, kwargs))
@@ -94,13 +98,21 @@ class ndarray(NDArrayOperatorsMixin):
             return functools.partial(_call, f"ndarray.{name}", getattr(np.ndarray, name), self)
         return _wrap(found, [self])
 
+    @property
+    def flags(self):
+        names = "c_contiguous", "f_contiguous", "owndata"
+        return types.SimpleNamespace(**{name: getattr(self._values.flags, name) for name in names})
+
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        known = (ndarray, np.ndarray, *_SCALARS)
-        if not all(isinstance(x, known) for x in (*inputs, *kwargs.get("out", ()))):
+        if not {*map(type, inputs)} <= {ndarray, np.ndarray, *_SCALARS}:
+            if kwargs.get("out"):
+                raise TypeError("an operator that works in place defers to no other type")
             return NotImplemented
+        if not kwargs.keys() <= {"out", "dtype", "casting", "axis", "keepdims"}:
+            raise TypeError(f"Wrong arguments {kwargs}")
         if ufunc.__name__.startswith(("less", "greater", "equal", "not_equal")):
             inputs = [x.item() if type(x) is np.ndarray and not x.ndim else x for x in inputs]
         path = ufunc.__name__ + f".{method}" * (method != "__call__")

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import operator
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,9 @@ def test_elementwise_kernels_compile(kernel):
         template <class T> __device__ void f({", ".join(inputs + outputs)}) {{
             {kernel.operation};
         }}
-        extern "C" __global__ void {kernel.name}() {{ auto narrow = f<float>; auto wide = f<double>; }}"""
+        extern "C" __global__ void {kernel.name}() {{
+            auto narrow = f<float>; auto wide = f<double>;
+        }}"""
     )
 
 
@@ -100,10 +103,21 @@ def test_generated_training_step_compiles(monkeypatch, name):
     compile_generated(generated(monkeypatch, [make(name, False)[2:]]))
 
 
-def test_generated_table_compiles(monkeypatch):
+def test_every_expression_compiles_for_every_type_that_it_takes():
+    functions = []
+    for name, (kinds, expression) in loops.EXPRESSIONS.items():
+        for code, ctype in loops.TYPES.items():
+            if code[0] in kinds:
+                body = f"x[0] = {expression.format('x[1]', 'x[2]', 'x[3]')};"
+                functions.append(f"__device__ void {name}_{code}({ctype}* x) {{ {body} }}")
+    compile_cuda("\n".join(functions))
+
+
+def test_generated_rows_of_the_table_compile(monkeypatch):
+    """One row in 16, as the compiler takes a minute for all. With a GPU, all of them run."""
     calls = [
         (lambda *inputs, case=case: derivatives(case, 1, *inputs), inputs_of(case, "f"))
-        for case in all_cases()[::8]
+        for case in all_cases()[::16]
     ]
     compile_generated(generated(monkeypatch, calls))
 
@@ -111,7 +125,8 @@ def test_generated_table_compiles(monkeypatch):
 def uses_of_cupy():
     """Each dotted name that follows `cupy`, `xp` or `get_array_module(...)`, with its keywords."""
     for path in Path(dezero.__file__).parent.rglob("*.py"):
-        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        text = path.read_text("utf-8")
+        nodes = list(ast.walk(ast.parse(text))) if re.search("cupy|array_module", text) else []
         calls = {node.func: node for node in nodes if isinstance(node, ast.Call)}
         for node in nodes:
             names, root = [], node

@@ -160,6 +160,17 @@ def test_transforms_and_graph(cupy):
     assert_matches(results(cupy.asarray(x)), results(x))
 
 
+def test_a_transform_survives_a_refilled_buffer(cupy):
+    def f(x):
+        buffer, total = cupy.zeros(2), 0
+        for value in (1.0, 10.0):
+            buffer.fill(value)
+            total = total + F.sum(x * buffer)
+        return total
+
+    assert dezero.grad(f)(cupy.ones(2)).tolist() == [11, 11]
+
+
 def test_generation(cupy):
     model, prompt = GPT(11, 6, 8, 2, 1), np.array([[1, 2], [3, 4]])
     expected = model.generate(prompt, 6)

@@ -2,12 +2,14 @@
 
 import ctypes
 import dataclasses
+import operator
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
+import numpy as np
 
 from dezero import cuda
 from dezero.compiler.gpu import loops
@@ -147,6 +149,7 @@ class Executable:
 
     def _call(self, step: Call) -> Callable[[Blocks], None]:
         fixed = {x: self.array(x, {}) for x in step.reads if not x.buffer.external}
+        function = operator.matmul if step.function is np.matmul else step.function  # more direct
         sources = {x.buffer for x in step.reads if x.buffer.external}
 
         def run(blocks: Blocks) -> None:
@@ -158,7 +161,7 @@ class Executable:
             if step.condition and not (cuda.check_labels and argument(step.condition).item()):
                 return
             args, params = substitute((step.args, step.params), argument)
-            results = step.function(*args, **params)
+            results = function(*args, **params)
             taken = {x.data.mem.ptr for x in (self.arena, *map(blocks.__getitem__, sources))}
             for y, result in zip(step.writes, results if step.several else [results], strict=False):
                 result = cupy.asarray(result, y.dtype, order="C")

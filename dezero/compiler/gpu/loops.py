@@ -23,7 +23,7 @@ _BUSY = 1 << 17  # threads that fill a card
 _LONG_SUM = 1 << 14  # terms; a longer sum needs more threads than one block has
 _SMALL_PRODUCT = 1 << 26  # multiplications; beyond this cuBLAS repays the break in the graph
 
-_TYPES = {
+TYPES = {
     "b1": "bool", "f4": "float", "f8": "double",
     "i1": "signed char", "i2": "short", "i4": "int", "i8": "long long",
     "u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned", "u8": "unsigned long long",
@@ -31,8 +31,7 @@ _TYPES = {
 
 _OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "less": "<", "less_equal": "<=", "greater": ">",
-    "greater_equal": ">=", "equal": "==", "not_equal": "!=", "bitwise_and": "&", "bitwise_or": "|",
-    "bitwise_xor": "^", "logical_and": "&&", "logical_or": "||",
+    "greater_equal": ">=", "equal": "==", "not_equal": "!=", "logical_and": "&&", "logical_or": "||",
 }  # fmt: skip
 
 _FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh floor ceil rint trunc"
@@ -52,6 +51,8 @@ EXPRESSIONS = {
     "sign": ("if", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}"),
     "maximum": ("biuf", "{0} > {1} || {0} != {0} ? {0} : {1}"),
     "minimum": ("biuf", "{0} < {1} || {0} != {0} ? {0} : {1}"),
+    "bitwise_and": ("biu", "{0} & {1}"),
+    "bitwise_or": ("biu", "{0} | {1}"),
     "invert": ("b", "!{0}"),
     "logical_not": ("biuf", "!{0}"),
 }
@@ -67,7 +68,7 @@ class Launch(NamedTuple):
 def emits(node: Node) -> bool:
     """Whether a node gets a kernel here. The others are better left to CuPy."""
     primitive, values = node.primitive, (*node.inputs, *node.outputs)
-    if not all(x.dtype.str[1:] in _TYPES and x.size < 1 << 31 for x in values):
+    if not all(x.dtype.str[1:] in TYPES and x.size < 1 << 31 for x in values):
         return False
     if primitive.kind == "elementwise":
         dtypes = {x.dtype for x in node.args[primitive is P.where :]}
@@ -114,7 +115,7 @@ def _product(product: ProductKernel) -> Launch:
 
 
 def _ctype(dtype: np.dtype[Any]) -> str:
-    return _TYPES[dtype.str[1:]]
+    return TYPES[dtype.str[1:]]
 
 
 def _indices(counter: str, shape: Shape, axes: Sequence[int]) -> list[str]:

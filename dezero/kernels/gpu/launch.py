@@ -1,6 +1,5 @@
 """Compiles and launches CUDA kernels that are written once for float and double."""
 
-import functools
 from typing import Any
 
 import cupy
@@ -75,11 +74,6 @@ def dense(x: Array) -> Array:
     return x if x.flags.c_contiguous else x.copy()
 
 
-@functools.cache
-def _opaque(size: int) -> np.dtype[Any]:
-    return np.dtype([("bytes", np.uint8, size)])
-
-
 def struct(fields: Array) -> Array:
     """The contents of a NumPy array as one argument, which the kernel takes as a struct."""
-    return np.frombuffer(fields, _opaque(fields.nbytes))
+    return np.frombuffer(fields, f"V{fields.nbytes}")
