@@ -31,7 +31,8 @@ TYPES = {
 
 _OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "less": "<", "less_equal": "<=", "greater": ">",
-    "greater_equal": ">=", "equal": "==", "not_equal": "!=", "logical_and": "&&", "logical_or": "||",
+    "greater_equal": ">=", "equal": "==", "not_equal": "!=", "logical_and": "&&",
+    "logical_or": "||",
 }  # fmt: skip
 
 _FUNCTIONS = "sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh floor ceil rint trunc"
