@@ -93,7 +93,8 @@ def as_value(x: Any, what: str) -> Variable:
             f"{what} holds a {type(x).__name__}, which is not a number, an array or a known "
             "container. Make its class a dataclass, or pass it to dezero.register_tree"
         )
-    return constant(as_operand(x))
+    x = as_operand(x)
+    return x if isinstance(x, Variable) else constant(x)
 
 
 def zeros_for(x: Any) -> Variable | None:

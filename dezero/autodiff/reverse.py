@@ -45,8 +45,8 @@ class Recording:
         with using_state(enable_backprop=True, record=True, transforms=current().transforms + 1):
             result = f(trees.unflatten(self.in_structure, self.inputs))
             output, self.aux = split_aux(result, has_aux, name)
-        leaves, self.out_structure = trees.flatten(output)
-        self.outputs = [as_value(y, f"{name}: the function's result") for y in leaves]
+            leaves, self.out_structure = trees.flatten(output)
+            self.outputs = [as_value(y, f"{name}: the function's result") for y in leaves]
 
     def pull(self, cotangents: Sequence[Any], create_graph: bool) -> list[Any]:
         """A gradient for each leaf of the argument, from a cotangent or None for each output."""

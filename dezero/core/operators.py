@@ -24,6 +24,8 @@ def _binary(ufunc: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
 
 def _method(function: Any) -> Callable[..., Any]:
     def method(self: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(function, np.ufunc):
+            return function(self, *args, **options)
         return call_function(function, (self, *args), options)
 
     method.__name__ = function.__name__
@@ -208,3 +210,12 @@ class ArrayLike:
     def dot(self, other: Any) -> Self:
         """`np.dot(self, other)`."""
         return table[np.dot](self, other)
+
+
+# On an array of objects, as np.array([a, b]) is under a transform, np.sin calls each one's sin().
+for _name in (
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot", "sqrt", "cbrt"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+):
+    setattr(ArrayLike, _name, _method(getattr(np, _name)))

@@ -227,6 +227,10 @@ class Variable(ArrayLike):
         return self.values().__index__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._is_transformed() and not self.shape and dtype in (None, object):
+            boxed = np.empty((), object)  # So np.array([a, b]) holds Variables: see `as_operand`.
+            boxed[()] = self
+            return boxed
         values = self._export("conversion to a NumPy array", self._carries_derivative())
         return np.asarray(values, dtype=dtype, copy=copy)
 
@@ -296,9 +300,15 @@ def borrowed(data: Array, any_size: bool = False) -> Variable:
     A large matrix is left shared: a loop that multiplies by it would keep a copy for each step.
     """
     state = current()
+    if state.transforms and _holds_objects(data):
+        return as_input(data)
     if state.transforms and state.record and _refillable(data):
         data = data.copy() if any_size or data.ndim < 2 or data.size <= 1024 else data
     return Variable(data, None, False)
+
+
+def _holds_objects(data: Any) -> bool:
+    return type(data) is np.ndarray and data.dtype.hasobject
 
 
 def _refillable(data: Array) -> bool:
@@ -320,8 +330,9 @@ def as_operand(x: Any, like: Array = None) -> Any:
     """Arrays and Variables as they are; numbers and lists as arrays on the device of `like`.
 
     A Python number takes the dtype that NumPy would give it beside `like`. A list that holds
-    Variables is stacked into one.
+    Variables is stacked into one, as is an array that NumPy has filled with them.
     """
+    x = x.tolist() if _holds_objects(x) else x
     if hasattr(type(x), "__array_function__"):
         if like is None or x.__class__ not in (int, float):
             return x

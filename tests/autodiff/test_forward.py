@@ -68,7 +68,7 @@ def test_duals_inside_transforms():
         (lambda: jvp(np.add, (1.0, 2.0), (1.0,)), "must hold 2 items"),
         (lambda: jvp(np.sin, (np.ones(2),), (1.0,)), r"shape \(\) where \(2,\)"),
         (lambda: jvp(math.sin, (1.0,), (1.0,)), "would drop"),
-        (lambda: jvp(np.asarray, (1.0,), (1.0,)), "would drop"),
+        (lambda: jvp(np.asarray, (np.ones(2),), (np.ones(2),)), "would drop"),
     ],
 )
 def test_mistakes_are_named(call, message):

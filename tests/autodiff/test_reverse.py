@@ -119,7 +119,7 @@ def test_a_pullback_can_be_called_again_after_the_input_was_refilled():
         (lambda: grad(np.sin)(object()), "register_tree"),
         (lambda: grad(np.sin)(dezero.Dual(1.0)), "use dezero.jvp"),
         (lambda: grad(lambda x: float(x))(1.0), "would drop"),
-        (lambda: grad(lambda x: np.array([x, x]).sum())(1.0), "np.stack"),
+        (lambda: grad(lambda x: np.array([x, x]).sum())(np.ones(2)), "np.stack"),
         (lambda: vjp(np.sin, np.ones(3))[1](np.ones(2)), r"shape \(2,\) where \(3,\)"),
         (lambda: vjp(lambda x: {"a": x}, 1.0)[1]({"b": 1.0}), "keys"),
     ],
