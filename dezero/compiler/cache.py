@@ -3,8 +3,11 @@
 import contextlib
 import functools
 import itertools
+import sys
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
+from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -31,6 +34,7 @@ MAX_VARIANTS = 32
 
 _MAX_SIGNATURES = 1024
 _PROMPT = 8  # So many misses with one signature are each traced; later ones ever more rarely.
+_PATIENCE = 128  # After `_PROMPT` traces, a signature must miss so often to be worth another.
 _SETTLING = 3  # So many calls in a row may create state.
 
 
@@ -60,7 +64,7 @@ def compile(fun: F) -> F:
     """
     if not callable(fun):
         raise TypeError(f"compile takes a function, not {type(fun).__name__}")
-    return cast(F, compile_with(fun, Cache(_keep, backend.build)))
+    return cast(F, Compiled(fun, Cache(_keep, backend.build)))
 
 
 def _keep(kernel: Kernel, args: Any) -> bool:
@@ -69,16 +73,36 @@ def _keep(kernel: Kernel, args: Any) -> bool:
     return not fuses or backend.keep(kernel, args)
 
 
-def compile_with(fun: Callable[..., Any], cache: "Cache") -> Callable[..., Any]:
-    """`compile`, with the back end of `cache`."""
+class Compiled:
+    """`fun`, compiled with the back end of `cache`. It binds as a method if `fun` does."""
 
-    @functools.wraps(fun, updated=())
-    def compiled(*args: Any, **kwargs: Any) -> Any:
-        result = cache.latest(args, kwargs)
-        return cache.call(fun, args, kwargs) if result is MISS or result is EAGER else result
+    __wrapped__: Callable[..., Any]
 
-    vars(compiled)["cache"] = cache
-    return compiled
+    def __init__(self, fun: Callable[..., Any], cache: "Cache") -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self.cache = cache
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.cache.latest(args, kwargs)
+        if result is MISS or result is EAGER:
+            return self.cache.call(self.__wrapped__, args, kwargs)
+        return result
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        binds = owner is not None and hasattr(self.__wrapped__, "__get__")
+        return MethodType(self, owner) if binds else self
+
+    def __reduce__(self) -> Any:
+        """A copy of a compiled model or bound method works on a copy of the model."""
+        fun = self.__wrapped__
+        if isinstance(fun, FunctionType):
+            with contextlib.suppress(KeyError, AttributeError):
+                if attrgetter(fun.__qualname__)(sys.modules[fun.__module__]) is self:
+                    return fun.__qualname__  # as a decorator, it has taken the function's name
+        return compile, (fun,)
+
+    def __repr__(self) -> str:
+        return f"compile({self.__wrapped__!r})"
 
 
 class Cache(Unscanned):
@@ -140,10 +164,8 @@ class Cache(Unscanned):
         self._misses[signature] = misses + 1
         if len(self._misses) > _MAX_SIGNATURES:
             del self._misses[next(iter(self._misses))]
-        if not misses or (misses > _PROMPT and misses.bit_count() > 1):
+        if not self._is_due(misses):
             return None
-        if misses == 8 * _PROMPT:
-            _warn("a Python value that it depends on keeps changing")
 
         # Native code is made at once, unless variants keep going out of date.
         build = self.build if misses <= 2 else functools.partial(_when_reused, self.build)
@@ -154,6 +176,14 @@ class Cache(Unscanned):
             raise
         self.traces += variant is not None
         return variant
+
+    def _is_due(self, misses: int) -> bool:
+        """Whether to trace. A trace costs as much as hundreds of small eager calls."""
+        if self.traces < _PROMPT:
+            return misses > 0 and (misses <= _PROMPT or misses.bit_count() == 1)
+        if misses == 2 * _PATIENCE:
+            _warn("a shape or a Python value that it depends on keeps changing")
+        return misses >= _PATIENCE and misses.bit_count() == 1
 
     def _capture(self, fun: Callable[..., Any], args: Any, kwargs: Any, build: Build) -> Any:
         try:
@@ -166,6 +196,16 @@ class Cache(Unscanned):
             if self._unsettled > _SETTLING:
                 raise CompileError(str(change)) from None
             return None
+        except CompileError:
+            if self.memory.traces_new_arrays:
+                raise
+            # Not at first, because the values of a plain array are known, and may be branched on.
+            self.memory.traces_new_arrays = True
+            try:
+                return self._capture(fun, args, kwargs, build)
+            except CompileError:
+                self.memory.traces_new_arrays = False
+                raise
         self._unsettled = 0
         return variant
 

@@ -16,6 +16,7 @@ import numpy as np
 from dezero import cuda
 from dezero.compiler.holders import MISSING, Holder, ListHolder, Path, VariableHolder, show_path
 from dezero.compiler.intercept import EARLIER_GRAPH, Unrepeatable, intercepting
+from dezero.compiler.output import Outlet
 from dezero.compiler.state import ATOMS, Memory, Scan
 from dezero.core import trees
 from dezero.core.config import current
@@ -57,7 +58,7 @@ def scanned(scan: Scan, *roots: tuple[Any, str], instead: Any = None) -> Iterato
     with tracing_lock:
         try:
             standins = [scan.visit(x, name, (i,)) for i, (x, name) in enumerate(roots)]
-            with intercepting(scan.trace, instead):
+            with intercepting(scan.trace, instead, scan.memory.traces_new_arrays):
                 yield standins
         except Exception as error:
             if scan.trace.failure in (None, error):
@@ -140,7 +141,7 @@ class _Writer:
             for key, x in holder.changes(holder.traced).items():
                 if key not in holder.scratch:
                     self._store(holder, key, x)
-        for function, args, options in self.scan.calls:
+        for function, args, options in self.scan.output.calls:
             self.statements.append(
                 f"{function}(*{self._express(args)}, **{self._express(options)})"
             )
@@ -195,6 +196,8 @@ class _Writer:
         """An expression for `x`: a copy if it is `returned`; if it is stored, the same object."""
         if type(x) is Number:
             return self.names[id(x)]
+        if type(x) is Outlet:
+            return x.expression
         if type(x) is not Tracer and isinstance(x, ATOMS):
             return self.constant(x)
         copied = type(x) is Tracer or isinstance(x, Variable | list | dict)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dezero import cuda
-from dezero.compiler.cache import Cache, compile_with
+from dezero.compiler.cache import Cache, Compiled
 from dezero.compiler.capture import Staged
 from dezero.compiler.spec import Spec, as_specs, dry_run
 from dezero.core import trees
@@ -61,7 +61,7 @@ class Graph:
         found = nodes_behind(self._ys)[0]
         self._leaves: set[Variable] = {x for x in found if isinstance(x, Parameter)}
         self._pullback: Callable[..., Gradients] | None = None
-        self._run = compile_with(functools.partial(_forward, f), Cache(lambda *_: True, replay))
+        self._run = Compiled(functools.partial(_forward, f), Cache(lambda *_: True, replay))
 
     def forward(self, *arrays: Any) -> Any:
         """The results as arrays, from one array for each input."""

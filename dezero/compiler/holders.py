@@ -68,6 +68,18 @@ class ListHolder(Holder):
             self.held[:] = self.before.values()
 
 
+class SetHolder(Holder):
+    """A set, whose members are the keys."""
+
+    def contents(self) -> dict[Any, Any]:
+        return dict.fromkeys(self.held)
+
+    def restore(self) -> None:
+        if self.changes(self.before):
+            self.held.clear()
+            self.held.update(self.before)
+
+
 class AttributeHolder(Holder):
     """The attributes `keys` of something without `vars`: a closure's cell, or slots."""
 
@@ -119,4 +131,5 @@ class VariableHolder(Holder):
 
 def show_path(path: Path) -> str:
     """A path as messages give it."""
-    return ".".join(key for key in path if isinstance(key, str) and key.isidentifier())
+    names = [key for key in path if isinstance(key, str) and key.isidentifier()]
+    return ".".join(name for name in names if name not in ("cell_contents", "__wrapped__"))

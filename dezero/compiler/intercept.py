@@ -1,10 +1,12 @@
 """Keeps a traced function from what a recording could not repeat: randomness, clocks, iterators."""
 
 import array
+import builtins
 import collections
 import contextlib
 import functools
 import math
+import queue
 import random
 import sys
 import time
@@ -17,18 +19,20 @@ import numpy as np
 
 from dezero.core.function import Function
 from dezero.core.variable import Variable
-from dezero.tracing import CompileError, Trace
+from dezero.tracing import CompileError, Trace, Tracer
 from dezero.tracing.errors import is_library, users_line
-from dezero.tracing.numbers import on_host
+from dezero.tracing.numbers import Number, on_host
 from dezero.tracing.tracer import active
 
 _ADVICE = "Do that outside the compiled function, and pass the result as an argument"
 _MAKERS = ("arange", "empty", "eye", "full", "ones", "zeros")
+_FILES = ("load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savetxt")
+_TABLES = ("empty", "eye", "full", "identity", "ones", "zeros")
 _CLOCKS = ("time", "time_ns", "monotonic", "perf_counter", "perf_counter_ns", "process_time")
 
 
 class Unrepeatable(CompileError):
-    """The function draws from a global generator, or reads a clock."""
+    """The function draws from a global or a new generator, reads a clock, or uses a file."""
 
 
 class Sealed:
@@ -72,7 +76,7 @@ def has_hidden_state(x: Any) -> bool:
         return mutable or has_hidden_state(x.__self__)
     generators = np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random
     buffers = collections.deque, bytearray, memoryview, array.array, MappingView, MappingProxyType
-    if isinstance(x, (*generators, *buffers, np.ndarray, ContextVar)):
+    if isinstance(x, (*generators, *buffers, np.ndarray, ContextVar, queue.SimpleQueue)):
         return True
     native_iterator = isinstance(x, Iterator) and not hasattr(type(x).__next__, "__code__")
     return native_iterator or type(x).__module__.startswith("cupy.random")
@@ -87,26 +91,52 @@ def following_numbers(x: Any) -> Any:
     return x
 
 
-@contextlib.contextmanager
-def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Iterator[None]:
-    """In this thread, refuse global generators and clocks, or call `instead(function, ...)`.
+class _Type(type):
+    """The class of what stands for `type`, so that `type(x) is np.ndarray` holds as it would."""
 
-    `instead` also serves the NumPy functions that make an array from a shape.
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        stands_in = len(args) == 1 and type(args[0]) in (Tracer, Number)
+        return args[0].__class__ if stands_in else type(*args, **options)
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return isinstance(x, type)
+
+
+def builtin_standin(trace: Trace, name: str) -> Any:
+    """What stands for the built-in function `name`; None if it can stay."""
+    if name in ("open", "input"):
+        real, sealed = getattr(builtins, name), Sealed(trace, f"{name}()")
+        return lambda *args, **options: (sealed if active.get() else real)(*args, **options)
+    return _Type("type", (), {}) if name == "type" else None
+
+
+@contextlib.contextmanager
+def intercepting(
+    trace: Trace, instead: Callable[..., Any] | None = None, traces_new_arrays: bool = False
+) -> Iterator[None]:
+    """In this thread, refuse global generators, clocks and NumPy's files.
+
+    Args:
+        instead: Called as `instead(function, ...)` in place of a refusal. It also serves the NumPy
+            functions that make an array from a shape.
+        traces_new_arrays: Where the program calls those, they give Tracers, which it can then
+            write traced values to, or index with them.
     """
 
     def guarded(module: ModuleType, name: str, function: Any) -> Any:
         def call(*args: Any, **options: Any) -> Any:
-            seeded = name == "default_rng" and any(
-                x is not None for x in (*args, *options.values())
-            )
-            plumbing = module in (time, random) and is_library(sys._getframe(1).f_code.co_filename)
-            if active.get() is not trace or seeded or plumbing:
+            in_library = is_library(sys._getframe(1).f_code.co_filename)
+            plumbing = in_library and (module in (time, random) or (module is np and not instead))
+            if active.get() is not trace or plumbing:
                 return function(*args, **options)
             if instead is not None:
                 return instead(function, *args, **options)
+            if module is np and name in _TABLES:
+                return Tracer(trace, trace.value_of(function(*args, **options)), gpu=False)
+            what = "a new random generator" if name == "randbits" else f"{module.__name__}.{name}"
             trace.fail(
-                f"{module.__name__}.{name} would give the same result at every call of a compiled "
-                f"function. {_ADVICE} (F.dropout can stay inside)",
+                f"{what} would run only once, not at every call of a compiled function. {_ADVICE}"
+                + " (F.dropout can stay inside)" * ("random" in module.__name__),
                 Unrepeatable,
             )
 
@@ -114,7 +144,11 @@ def intercepting(trace: Trace, instead: Callable[..., Any] | None = None) -> Ite
 
     modules = [np.random, random, *filter(None, [sys.modules.get("cupy.random")])]
     names = {m: [n for n in vars(m) if n.islower() and n[0] != "_"] for m in modules}
-    names |= {time: [*_CLOCKS], np: [*_MAKERS] if instead else []}
+    names[np.random].remove("default_rng")  # with a seed it can be repeated
+    names |= {time: [*_CLOCKS], np: [*_MAKERS]}
+    if not instead:
+        names[np] = [*_FILES, *_TABLES * traces_new_arrays]
+        names[np.random.bit_generator] = ["randbits"]  # where unseeded generators get entropy
     found = [(module, name, vars(module)[name]) for module in names for name in names[module]]
     found = [(module, name, function) for module, name, function in found if callable(function)]
     token = active.set(trace)

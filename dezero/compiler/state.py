@@ -6,7 +6,6 @@ the training loop stores beside the model. For everything on the way it writes a
 swaps each array for a Tracer until `restore` is called.
 """
 
-import builtins
 import contextlib
 import enum
 import functools
@@ -36,6 +35,7 @@ from dezero.compiler.holders import (
     Holder,
     ListHolder,
     Path,
+    SetHolder,
     VariableHolder,
     show_path,
 )  # fmt: skip
@@ -43,10 +43,12 @@ from dezero.compiler.intercept import (
     EARLIER_GRAPH,
     Log,
     Sealed,
+    builtin_standin,
     following_numbers,
     has_hidden_state,
 )  # fmt: skip
 from dezero.compiler.names import names_in
+from dezero.compiler.output import Outlet, Output, is_outlet
 from dezero.core import trees
 from dezero.core.function import _RECORD, Function
 from dezero.core.variable import Parameter, Variable
@@ -79,12 +81,14 @@ class Memory:
         numbers: The number last seen at each path.
         changing: The paths of numbers that change, and that Numbers therefore stand for.
         logs: The paths of lists that the function appends to.
+        traces_new_arrays: `np.zeros` and its like must give Tracers.
     """
 
     def __init__(self) -> None:
         self.numbers: dict[Path, Any] = {}
         self.changing: set[Path] = set()
         self.logs: set[Path] = set()
+        self.traces_new_arrays = False
 
 
 class Scan:
@@ -92,7 +96,7 @@ class Scan:
 
     Attributes:
         names: By the id of each stand-in and each object found, its name in generated code.
-        calls: The calls of `print` and of `append` that the trace has put off.
+        output: The calls, such as those of `print` and `append`, that the trace has put off.
     """
 
     def __init__(self, trace: Trace, memory: Memory) -> None:
@@ -100,7 +104,7 @@ class Scan:
         self.constant = self.guards.source.constant
         self.holders: list[Holder] = []
         self.names: dict[int, str] = {}
-        self.calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+        self.output = Output(trace, self.constant)
         self._found: dict[int, tuple[Any, Any]] = {}  # the object and what stands for it
         self._classes: set[type] = set()
         self._globals: dict[int, Holder] = {}
@@ -149,12 +153,16 @@ class Scan:
             tracer = self.trace.input(x.shape, x.dtype, cuda.is_cupy(x))
             tracer.dense = x.flags.c_contiguous
             return self._note(x, self.guards.array(place, x), tracer)
+        if is_outlet(x):
+            name = self.guards.of_type(place, x)
+            return self._note(x, name, Outlet(self.output, x, name))
         if has_hidden_state(x):
             what = f"{show_path(path) or 'an argument'}, a {type(x).__name__}"
             return self._note(x, self.guards.of_type(place, x), Sealed(self.trace, what))
         if isinstance(x, list) and path in self.memory.logs:
             name = self.guards.of_type(place, x)
-            log = Log(self.trace, lambda item: self.calls.append((f"{name}.append", (item,), {})))
+            calls = self.output.calls
+            log = Log(self.trace, lambda item: calls.append((f"{name}.append", (item,), {})))
             return self._note(x, name, log)
 
         # Plain data may be a new object at each call. All else must be the same object, on whose
@@ -215,7 +223,7 @@ class Scan:
                 if isinstance(f, FunctionType):
                     self._function(f, path)
         elif isinstance(x, set):
-            self.guards.equal(name, set(x))
+            self.guards.equal(name, set(self._hold(SetHolder(x, name, path)).before))
         elif not isinstance(x, Unscanned):
             if isinstance(x, FunctionType):
                 self._function(x, path)
@@ -255,7 +263,8 @@ class Scan:
     def _attributes(self, x: Any, name: str, path: Path, lift: bool) -> None:
         self._class(type(x))
         lift = isinstance(x, Optimizer) or (lift and not isinstance(x, Layer | Variable))
-        members = [m for cls in type(x).__mro__ for m in vars(cls).values()]
+        classes = [vars(cls) for cls in type(x).__mro__ if "__slots__" in vars(cls)]
+        members = [m for namespace in classes for m in namespace.values()]
         slots = [m.__name__ for m in members if isinstance(m, MemberDescriptorType)]
         holders = []
         if slots and not is_library(_file_of(type(x))):
@@ -338,16 +347,9 @@ class Scan:
             holder.before[key] = holder.traced[key] = x
             self._follow(holder, key)
         elif key == "print":
-            namespace[key] = holder.traced[key] = self._print
-
-    def _print(self, *values: Any, **options: Any) -> None:
-        held = [x.detach() if isinstance(x, Variable) else x for x in values]
-        shown = tuple(
-            [x.copy() if hasattr(x, "shape") and id(x) in self.names else x for x in held]
-        )
-        if options.get("file") in (sys.stdout, sys.stderr):
-            self.names[id(options["file"])] = self.constant(options["file"])
-        self.calls.append((self.constant(builtins.print), shown, options))
+            namespace[key] = holder.traced[key] = self.output.deferred(print, self.constant(print))
+        elif (standin := builtin_standin(self.trace, key)) is not None:
+            namespace[key] = holder.traced[key] = standin
 
     def _class(self, kind: type) -> None:
         """Visit the methods and the class attributes that reached code may use."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from functools import reduce
 from heapq import heappop, heappush
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -141,10 +143,10 @@ class _Walk:
                 self.grads[inputs[0]], needs[0] = total, False
         if masked and f.nests:  # it runs a backward pass of its own
             gxs = f.pull(needs, gys, seen, outputs, self.create_graph, masked=True)
-        elif masked and (f.elementwise or all(map(_is_zero, gys))):
+        elif masked and (unselected := _unselected(f, gys)) is not False:
             with np.errstate(invalid="ignore", divide="ignore"):
                 gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
-            gxs = [_keep_zeros(gx, gys[0] if f.elementwise else 0) for gx in gxs]
+            gxs = [gx if gx is gys[0] else _keep_zeros(gx, unselected) for gx in gxs]
         else:
             gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
         for observer in self.observers:
@@ -204,16 +206,22 @@ def _is_new(gx: Any) -> bool:
     return (type(array) is ndarray or is_cupy(array)) and array.base is None
 
 
-def _is_zero(gy: Any) -> bool:
-    array = getattr(gy, "_data", gy)  # a stand-in's values are unknown
-    return array is None or (type(array) in (ndarray, np.float32, np.float64) and not array.any())
+def _unselected(f: Any, gys: list[Any]) -> Any:
+    """Where the gradient of `f` is zero: element by element, or else as a whole."""
+    arrays = [getattr(gy, "_data", gy) for gy in gys if gy is not None]
+    if f.elementwise:
+        return arrays[0] == 0
+    if f.linear_map or f.unbatches or any(map(is_cupy, arrays)):
+        return False
+    used = reduce(or_, [gy.any() for gy in arrays])
+    return not used if type(used) is np.bool_ else ~used  # a stand-in's values are unknown
 
 
-def _keep_zeros(gx: Any, gy: Any) -> Any:
+def _keep_zeros(gx: Any, unselected: Any) -> Any:
     """The branch that `where` did not select contributes 0, even if its derivative is NaN."""
-    if gx is None or gx is gy or gx.dtype.kind != "f":
+    if gx is None or gx.dtype.kind != "f":
         return gx
-    return np.where((gy == 0) & np.isnan(gx), 0, gx)
+    return np.where(unselected & np.isnan(gx), 0, gx)
 
 
 def between(targets: set[Variable], roots: Iterable[Variable], since: int) -> set[Variable]:

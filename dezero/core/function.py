@@ -54,7 +54,7 @@ class Function:
     _before: list[Any] | None = None  # What a user's Function held before its forward ran.
 
     # What the backward pass may assume; see operation.py.
-    builtin = elementwise = selects = nests = sparse = unbatches = ordinary = False
+    builtin = elementwise = linear_map = selects = nests = sparse = unbatches = ordinary = False
 
     def forward(self, *xs: Any, **unused: Any) -> Any:
         """Compute one array, or a tuple of them, from the input arrays."""

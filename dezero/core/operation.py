@@ -212,6 +212,8 @@ def _widen_integers(xs: tuple[Any, ...], y: Any) -> tuple[Any, ...]:
 class LinearMap(Operation):
     """Linear in all its inputs together, so a tangent goes through the operation itself."""
 
+    linear_map = True
+
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         pairs = zip(tangents, xs, strict=True)
         return copy.copy(self)(*[np.zeros_like(x) if t is None else t for t, x in pairs])

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from numpy.random import rand
+from numpy.random import default_rng, rand
 
 import dezero
 import dezero.functions as F
@@ -17,16 +17,16 @@ from dezero import CompileError, Parameter
 pytestmark = pytest.mark.usefixtures("replayed")
 
 rng, counter, queue, table = np.random.default_rng(0), itertools.count(), collections.deque(), {}
-names = []
+names, seen = [], set()
 
 
 def accumulate_in_plain_array(y):
-    total = np.zeros(3)
+    total = np.arange(3.0)
     total += y.data  # here
 
 
 def assign_to_plain_array(y):
-    out = np.zeros(3)
+    out = np.arange(3.0)
     out[0] = y.data[0]  # here
 
 
@@ -60,6 +60,11 @@ OFFENCES = {
     "imported": lambda y: y + rand(3),
     "generator": lambda y: y + rng.random(3),
     "new generator": lambda y: y + np.random.default_rng().random(3),
+    "new bit generator": lambda y: y + np.random.Generator(np.random.PCG64()).random(3),
+    "imported default_rng": lambda y: y + default_rng().random(3),
+    "open": lambda y: open(__file__).close(),
+    "np.load": lambda y: np.loadtxt(["1 2 3"]),
+    "set": lambda y: seen.add(len(seen)),
     "random": lambda y: y * random.random(),
     "clock": lambda y: y * time.time(),
     "iterator": lambda y: y * next(counter),

@@ -129,7 +129,7 @@ def test_a_changing_number_is_traced_twice_at_most():
 def test_a_number_that_must_be_known_gives_up_with_a_warning():
     f = dezero.compile(lambda x, n: x * float(n))
     with pytest.warns(UserWarning, match="keeps changing"):
-        assert [f(X, n)[1] for n in range(80)] == list(range(80))
+        assert [f(X, n)[1] for n in range(300)] == list(range(300))
     assert f.cache.traces < 16
 
 
@@ -248,7 +248,16 @@ def test_a_function_object_that_is_reused():
     check(program, traces=2)
 
 
-def test_the_cache_is_bounded():
+def test_many_shapes_are_traced_only_if_they_keep_coming():
+    f = dezero.compile(lambda x: x.sum())
+    assert all(f(np.ones(n)) == n for _ in range(5) for n in range(50))
+    assert f.cache.traces == 8
+    assert all(f(np.ones(49)) == 49 for _ in range(200))
+    assert f.cache.traces == 9
+
+
+def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr("dezero.compiler.cache._PATIENCE", 1)
     f = dezero.compile(lambda x: x.sum())
     for n in range(MAX_VARIANTS + 5):
         assert f(np.ones(n)) == f(np.ones(n)) == n
