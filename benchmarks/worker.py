@@ -7,18 +7,21 @@ import importlib
 import itertools
 import json
 import os
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 from benchmarks import frameworks
 from benchmarks.workloads import WORKLOADS
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1 << (20 if sys.platform == "darwin" else 10)
-    )
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # On Linux, ru_maxrss would start from the parent's peak.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10
 
 
 def load(framework):
