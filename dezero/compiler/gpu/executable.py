@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import itertools
 import operator
 import struct
 import threading
@@ -24,7 +25,7 @@ from dezero.tracing.ir import Program, Value, substitute
 from dezero.tracing.replay import replay
 
 Blocks = dict[Any, Any]
-"""During one call: the array of each external Buffer, and the value of each input number."""
+"""In one call: the "arena", the "constants", each external Buffer's array and each input number."""
 
 Work = dict[Step, tuple[list[loops.Launch], list[View]]]
 
@@ -68,37 +69,20 @@ def plan(program: Program) -> tuple[Schedule, Work, dict[str, str]]:
     return schedule, work, {source: f"kernel{i}" for i, source in enumerate(sources)}
 
 
-def _view(x: View, block: Array, start: int = 0) -> Array:
-    """`x` as an array, where its buffer begins `start` bytes into `block`."""
-    if not x.size:
-        return cupy.empty(x.shape, x.dtype)
-    if not x.offset and x.buffer.external and _is_all_of(x, block):
-        return block
-    address = block.data + start + x.offset * x.dtype.itemsize
-    strides = None if x.strides == dense_strides(x.shape) else x.byte_strides
-    return cupy.ndarray(x.shape, x.dtype, address, strides)
-
-
-def _is_all_of(x: View, block: Array) -> bool:
-    return x.shape == block.shape and x.strides == dense_strides(x.shape)
-
-
 class Executable:
     """`run(*inputs) -> outputs`, as `Program` describes it, for arrays that are all on the GPU."""
 
     def __init__(self, program: Program) -> None:
         self.schedule, self.work, self.names = plan(program)
         self.module = cupy.RawModule(code=loops.module_source(self.names), options=loops.OPTIONS)
-        self.layout = Arena(self.schedule)
-        self.arena = cupy.empty(self.layout.size + self.layout.constants_size + 1, "u1")
-        self.lock = threading.Lock()  # there is one arena
-        for x, array in self.schedule.constants.items():
-            self.array(x, {})[...] = cupy.asarray(array)
-        self.numbers = {
-            (view.buffer, view.offset): x for x, view in self.schedule.inputs.items() if x.number
-        }
+        self.layout, inputs = Arena(self.schedule), self.schedule.inputs
+        self.numbers = {(view.buffer, view.offset): x for x, view in inputs.items() if x.number}
         self.updated = set(self.schedule.updates.values())
+        self.constants = cupy.empty(self.layout.constants_size, np.uint8)
+        for x, array in self.schedule.constants.items():
+            self.array(x, {"constants": self.constants})[...] = cupy.asarray(array)
         self.stages = self._stages()
+        self.lock = threading.Lock()  # each graph has one table
 
     def _stages(self) -> list[tuple[Callable[[Blocks], None], list[Buffer]]]:
         """Each graph and each call, with the external buffers that are not needed after it."""
@@ -106,9 +90,8 @@ class Executable:
         kept = {x.buffer for x in (*schedule.inputs.values(), *schedule.outputs)}
         stages: list[Any] = []
         start = 0
-        for i, step in enumerate(schedule.steps):
-            following = schedule.steps[i + 1 : i + 2]
-            if isinstance(step, Call) or not following or isinstance(following[0], Call):
+        for i, (step, following) in enumerate(itertools.pairwise([*schedule.steps, None])):
+            if isinstance(step, Call) or isinstance(following, Call | None):
                 steps = schedule.steps[start : i + 1]
                 run = self._call(step) if isinstance(step, Call) else _Graph(self, steps)
                 dead = [b for j in range(start, i + 1) for b in dying[j] if b.external]
@@ -117,7 +100,9 @@ class Executable:
         return stages
 
     def __call__(self, *inputs: Any) -> tuple[Array, ...]:
-        blocks: Blocks = {}
+        # Between calls the arena is back in CuPy's pool, where other functions can use it.
+        arena = cupy.empty(self.layout.size, np.uint8)
+        blocks: Blocks = {"arena": arena, "constants": self.constants}
         copied = []
         for (x, view), given in zip(self.schedule.inputs.items(), inputs, strict=True):
             if x.number:
@@ -137,32 +122,42 @@ class Executable:
                 given[...] = blocks[buffer]
         return tuple([self.array(y, blocks) for y in self.schedule.outputs])
 
+    def place(self, x: View) -> tuple[Any, int]:
+        """The key of the block that holds a view, and the view's offset there in bytes."""
+        buffer, offset = x.buffer, x.offset * x.dtype.itemsize
+        if number := self.numbers.get((buffer, x.offset)):
+            return number, 0
+        if buffer.external:
+            return buffer, offset
+        return "constants" if buffer.constant else "arena", self.layout.offsets[buffer] + offset
+
     def array(self, x: View, blocks: Blocks) -> Array:
         """What a view holds during the call that has these blocks."""
-        if x.buffer.external:
-            return _view(x, blocks.get(x.buffer))
-        return _view(x, self.arena, self.start(x.buffer) if x.size else 0)
-
-    def start(self, buffer: Buffer) -> int:
-        """Where in the arena a buffer begins. The constants come last."""
-        return self.layout.offsets[buffer] + self.layout.size * buffer.constant
+        if not x.size:
+            return cupy.empty(x.shape, x.dtype)
+        key, offset = self.place(x)
+        block, dense = blocks[key], x.strides == dense_strides(x.shape)
+        if dense and key is x.buffer and x.shape == block.shape:
+            return block
+        return cupy.ndarray(
+            x.shape, x.dtype, block.data + offset, None if dense else x.byte_strides
+        )
 
     def _call(self, step: Call) -> Callable[[Blocks], None]:
-        fixed = {x: self.array(x, {}) for x in step.reads if not x.buffer.external}
         function = operator.matmul if step.function is np.matmul else step.function  # more direct
-        sources = {x.buffer for x in step.reads if x.buffer.external}
+        sources = {self.place(x)[0] for x in step.reads if x.size}
 
         def run(blocks: Blocks) -> None:
             def argument(x: Any) -> Any:
                 if type(x) is View:
-                    return fixed[x] if x in fixed else self.array(x, blocks)
+                    return self.array(x, blocks)
                 return blocks[x] if type(x) is Value else x
 
             if step.condition and not (cuda.check_labels and argument(step.condition).item()):
                 return
             args, params = substitute((step.args, step.params), argument)
             results = function(*args, **params)
-            taken = {x.data.mem.ptr for x in (self.arena, *map(blocks.__getitem__, sources))}
+            taken = {blocks[key].data.mem.ptr for key in sources}  # a result may be a view
             for y, result in zip(step.writes, results if step.several else [results], strict=False):
                 result = cupy.asarray(result, y.dtype, order="C")
                 blocks[y.buffer] = result.copy() if result.data.mem.ptr in taken else result
@@ -174,50 +169,43 @@ class Executable:
 class _Graph:
     """A run of kernels. Each call sends a table of addresses and numbers, then launches them all.
 
-    The table's first two slots hold the addresses of the arena and of the table itself.
+    The table's first slot holds its own address, through which the kernels reach the numbers.
     """
 
     def __init__(self, owner: Executable, steps: Sequence[Step]) -> None:
-        def holder(x: View) -> Any:
-            return owner.numbers.get((x.buffer, x.offset), x.buffer)
-
-        held = {holder(x): None for step in steps for x in owner.work[step][1]}
-        self.numbers = [x for x in held if type(x) is Value]
-        self.arrays = [x for x in held if type(x) is Buffer and x.external]
-        self.outputs = [y for y in owner.schedule.outputs if y.buffer in held]
-        numbers = "".join(f"{x.dtype.char}0q" for x in self.numbers)
-        self.format = struct.Struct(f"{2 + len(self.arrays)}q{numbers}")
+        keys = {owner.place(x)[0]: None for step in steps for x in owner.work[step][1]}
+        self.arrays = [key for key in keys if type(key) is not Value]
+        self.numbers = [key for key in keys if type(key) is Value]
+        self.outputs = [y for y in owner.schedule.outputs if y.buffer in keys]
+        numbers = "".join(f"{x.dtype.char}0q" for x in self.numbers)  # each padded to a slot
+        self.format = struct.Struct(f"{1 + len(self.arrays)}q{numbers}")
         self.host = ctypes.create_string_buffer(self.format.size)
-        self.table = cupy.empty(self.format.size, "u1")
-        self.fixed = owner.arena.data.ptr, self.table.data.ptr
-        slots = {x: i for i, x in enumerate((*self.arrays, *self.numbers), 2)}
+        self.table = cupy.empty(self.format.size, np.uint8)
+        slots = {key: i for i, key in enumerate((*self.arrays, *self.numbers), 1)}
 
         def locate(x: View) -> int:
-            offset = x.offset * x.dtype.itemsize
-            if type(holder(x)) is Value:
-                return (1 << loops.SLOT_SHIFT) + 8 * slots[holder(x)]
-            if x.buffer.external:
-                return (slots[x.buffer] << loops.SLOT_SHIFT) + offset
-            return owner.start(x.buffer) + offset
+            key, offset = owner.place(x)
+            slot, offset = (0, 8 * slots[key]) if type(key) is Value else (slots[key], offset)
+            return (slot << loops.SLOT_SHIFT) + offset
 
         calls = [
-            (owner.module.get_function(owner.names[source]), blocks, list(map(locate, operands)))
+            (owner.module.get_function(owner.names[source]), grid, list(map(locate, operands)))
             for launches, operands in map(owner.work.__getitem__, steps)
-            for source, blocks in launches
+            for source, grid in launches
         ]
         with cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
-            for function, blocks, places in calls:
-                function((blocks,), (loops.THREADS,), (self.table, *places))
+            for function, grid, places in calls:
+                function((grid,), (loops.THREADS,), (self.table, *places))
             self.graph = stream.end_capture()
 
     def __call__(self, blocks: Blocks) -> None:
         for y in self.outputs:
             if y.buffer not in blocks:
                 blocks[y.buffer] = cupy.empty(y.shape, y.dtype)
-        addresses = [blocks[buffer].data.ptr for buffer in self.arrays]
+        addresses = [blocks[key].data.ptr for key in self.arrays]
         numbers = [blocks[x] for x in self.numbers]
-        self.format.pack_into(self.host, 0, *self.fixed, *addresses, *numbers)
+        self.format.pack_into(self.host, 0, self.table.data.ptr, *addresses, *numbers)
         # CUDA stages a copy from pageable memory before it returns, so `host` can be refilled.
         self.table.data.copy_from_host_async(ctypes.addressof(self.host), self.format.size)
         self.graph.launch()
