@@ -13,10 +13,12 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dezero import cuda
+from dezero.autodiff.dual import Dual
 from dezero.compiler import backend
 from dezero.compiler.capture import Build, Unsettled, capture, tracing_lock
 from dezero.compiler.guards import EAGER, MISS
-from dezero.compiler.state import Memory, Unscanned
+from dezero.compiler.holders import Memory
+from dezero.compiler.state import Unscanned
 from dezero.core import trees
 from dezero.core.config import current
 from dezero.core.variable import Variable
@@ -134,6 +136,8 @@ class Cache(Unscanned):
             if result is not MISS:
                 self._promote(variant)
                 return result
+        if any(isinstance(x, Dual) for x in trees.flatten((args, kwargs), whole=(Layer,))[0]):
+            return fun(*args, **kwargs)
         try:
             with tracing_lock:
                 variant = self._trace(fun, args, kwargs)

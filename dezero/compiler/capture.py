@@ -6,6 +6,7 @@ traced call stored, and builds the result.
 
 import contextlib
 import contextvars
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -14,10 +15,18 @@ from typing import Any
 import numpy as np
 
 from dezero import cuda
-from dezero.compiler.holders import MISSING, Holder, ListHolder, Path, VariableHolder, show_path
+from dezero.compiler.holders import (
+    MISSING,
+    Holder,
+    ListHolder,
+    Memory,
+    Path,
+    VariableHolder,
+    show_path,
+)
 from dezero.compiler.intercept import EARLIER_GRAPH, Unrepeatable, intercepting
 from dezero.compiler.output import Outlet
-from dezero.compiler.state import ATOMS, Memory, Scan
+from dezero.compiler.state import ATOMS, Scan
 from dezero.core import trees
 from dezero.core.config import current
 from dezero.core.variable import Variable
@@ -220,10 +229,11 @@ class _Writer:
             return self._express(item, returned, line)
 
         if type(x) is Tracer:
-            base = x.base
-            if not returned and base is not None and self.trace.is_updated(base):
-                raise CompileError(f"a view of an array that is being updated is stored{line}")
-            return self._output(x)
+            if returned or x.base is None or id(x.base) not in self.names:
+                return self._output(x)
+            view: Any = x._view  # a stored view must go on sharing memory with its array
+            take_view = functools.partial(view.primitive.run, **view.params)
+            return f"{self.constant(take_view)}({express(x.parent)})"
         if isinstance(x, np.ndarray) or cuda.is_cupy(x):
             return f"{self.constant(x.copy())}.copy()"
         if isinstance(x, Variable):

@@ -9,6 +9,23 @@ Path = tuple[Any, ...]
 """The keys that lead from the compiled function or from its arguments to a value."""
 
 
+class Memory:
+    """What scans of one function have learnt.
+
+    Attributes:
+        numbers: The number last seen at each path.
+        changing: The paths of numbers that change, and that Numbers therefore stand for.
+        logs: The paths of lists that the function appends to.
+        traces_new_arrays: `np.zeros` and its like must give Tracers.
+    """
+
+    def __init__(self) -> None:
+        self.numbers: dict[Path, Any] = {}
+        self.changing: set[Path] = set()
+        self.logs: set[Path] = set()
+        self.traces_new_arrays = False
+
+
 class Holder:
     """A dict, or the `vars` of an object. It remembers its contents, so that it can be restored.
 

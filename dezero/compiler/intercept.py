@@ -66,6 +66,10 @@ class Log(Sealed):
         for item in items:
             self.append(item)
 
+    def __iadd__(self, items: Any) -> "Log":
+        self.extend(items)
+        return self
+
 
 def has_hidden_state(x: Any) -> bool:
     """Whether using `x` may read or change something that is not in its attributes."""

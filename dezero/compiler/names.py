@@ -2,8 +2,9 @@
 
 import dis
 import functools
-from types import CodeType
-from typing import NamedTuple
+import sys
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 _REFLECTION = frozenset(
     {"getattr", "hasattr", "setattr", "vars", "__dict__", "attrgetter", "globals", "deepcopy"}
@@ -51,3 +52,18 @@ def names_in(code: CodeType) -> Names:
     reflects = not _REFLECTION.isdisjoint([*found["attributes"], *found["globals"]])
     attributes, globals_, imports = map(tuple, found.values())
     return Names(attributes, globals_, imports, lines, reflects)
+
+
+def functions_of(x: Any) -> list[FunctionType]:
+    """The Python functions behind a method or a descriptor."""
+    parts = (x.fget, x.fset) if isinstance(x, property) else (x,)
+    parts = (x.__func__,) if isinstance(x, staticmethod | classmethod) else parts
+    return [f for f in parts if isinstance(f, FunctionType)]
+
+
+def file_of(x: type | ModuleType) -> str:
+    """Where a class or a module is defined. Only the interpreter's own modules have no file."""
+    name = x.__module__ if isinstance(x, type) else x.__name__
+    module = x if isinstance(x, ModuleType) else sys.modules.get(name)
+    built_in = name.partition(".")[0] in sys.stdlib_module_names
+    return getattr(module, "__file__", None) or ("<frozen >" if built_in else name)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dezero.compiler.capture import scanned
-from dezero.compiler.state import Memory, Scan
+from dezero.compiler.holders import Memory
+from dezero.compiler.state import Scan
 from dezero.core.config import using_state
 from dezero.core.variable import Variable
 from dezero.kernels.reduction import Shape, as_shape

@@ -34,6 +34,7 @@ from dezero.compiler.holders import (
     ClassHolder,
     Holder,
     ListHolder,
+    Memory,
     Path,
     SetHolder,
     VariableHolder,
@@ -47,7 +48,7 @@ from dezero.compiler.intercept import (
     following_numbers,
     has_hidden_state,
 )  # fmt: skip
-from dezero.compiler.names import names_in
+from dezero.compiler.names import file_of, functions_of, names_in
 from dezero.compiler.output import Outlet, Output, is_outlet
 from dezero.core import trees
 from dezero.core.function import _RECORD, Function
@@ -72,23 +73,6 @@ _UNCALLED = ("__repr__", "__str__", "__getstate__", "__setstate__", "__init_subc
 
 class Unscanned:
     """The base of the compiler's own objects, which hold no state of the function."""
-
-
-class Memory:
-    """What scans of one function have learnt.
-
-    Attributes:
-        numbers: The number last seen at each path.
-        changing: The paths of numbers that change, and that Numbers therefore stand for.
-        logs: The paths of lists that the function appends to.
-        traces_new_arrays: `np.zeros` and its like must give Tracers.
-    """
-
-    def __init__(self) -> None:
-        self.numbers: dict[Path, Any] = {}
-        self.changing: set[Path] = set()
-        self.logs: set[Path] = set()
-        self.traces_new_arrays = False
 
 
 class Scan:
@@ -212,10 +196,10 @@ class Scan:
         if isinstance(x, weakref.ref):
             self.visit(x(), f"{name}()", path)
         elif isinstance(x, property | staticmethod | classmethod):
-            for f in _functions_of(x):
+            for f in functions_of(x):
                 self.visit(f, self.constant(f), path)
         elif isinstance(x, ModuleType):
-            if not is_library(_file_of(x)):
+            if not is_library(file_of(x)):
                 self._module(x, path)
         elif isinstance(x, type):
             self._class(x)
@@ -267,7 +251,7 @@ class Scan:
         members = [m for namespace in classes for m in namespace.values()]
         slots = [m.__name__ for m in members if isinstance(m, MemberDescriptorType)]
         holders = []
-        if slots and not is_library(_file_of(type(x))):
+        if slots and not is_library(file_of(type(x))):
             holders.append(self._hold(AttributeHolder(x, name, path, slots)))
         if isinstance(x, Variable):
             holders.append(self._variable(x, name, path))
@@ -356,17 +340,18 @@ class Scan:
         for cls in [cls for cls in kind.__mro__ if cls not in self._classes]:
             self._classes.add(cls)
             holder = ClassHolder(cls, self.constant(cls), (id(cls), cls.__name__), set(vars(cls)))
-            users = not is_library(_file_of(cls))
+            users = not is_library(file_of(cls))
             if users:
                 self._hold(holder)
+                self.guards.require(f"len({self.constant(vars(cls))}) == {len(vars(cls))}")
             for key, x in holder.before.items():
                 special = key.startswith("__") and key.endswith("__")
-                if key in (*_CONSTRUCTORS, *_UNCALLED) or (special and not _functions_of(x)):
+                if key in (*_CONSTRUCTORS, *_UNCALLED) or (special and not functions_of(x)):
                     continue
                 place = f"{self.constant(vars(cls))}[{self.constant(key)}]"
                 follow = functools.partial(self._follow, holder, key, place=place)
                 action = follow if users else functools.partial(self._skim, x)
-                if special or (issubclass(cls, Function) and _functions_of(x)):
+                if special or (issubclass(cls, Function) and functions_of(x)):
                     action()  # Python or the engine calls it
                 else:
                     self._when_named(key, action)
@@ -374,7 +359,7 @@ class Scan:
     def _skim(self, x: Any) -> None:
         """A library's class holds no state, but names the attributes that its instances use."""
         self._mention([x] if isinstance(x, str) else [])
-        for f in _functions_of(x):
+        for f in functions_of(x):
             self._mention(names_in(f.__code__).attributes)
 
     def _when_named(self, name: str, action: Callable[[], Any], by_reflection: bool = True) -> None:
@@ -406,18 +391,3 @@ def _has_members(x: Any) -> bool:
     holder = Layer()
     vars(holder)["x"] = x
     return next(holder.named_members(), None) is not None
-
-
-def _functions_of(x: Any) -> list[FunctionType]:
-    """The Python functions behind a method or a descriptor."""
-    parts = (x.fget, x.fset) if isinstance(x, property) else (x,)
-    parts = (x.__func__,) if isinstance(x, staticmethod | classmethod) else parts
-    return [f for f in parts if isinstance(f, FunctionType)]
-
-
-def _file_of(x: type | ModuleType) -> str:
-    """Where a class or a module is defined. Only the interpreter's own modules have no file."""
-    name = x.__module__ if isinstance(x, type) else x.__name__
-    module = x if isinstance(x, ModuleType) else sys.modules.get(name)
-    built_in = name.partition(".")[0] in sys.stdlib_module_names
-    return getattr(module, "__file__", None) or ("<frozen >" if built_in else name)

@@ -152,10 +152,6 @@ class Trace:
                 for y in ys:
                     y.parent, y.dense = None, y.dense and (y.ndim < 2 or bool(writes))
 
-    def is_updated(self, x: Tracer) -> bool:
-        """Whether `x` stands for an input that has been written to."""
-        return any(held is x and x.value is not value for value, held in self.inputs.items())
-
     def program(self, outputs: Sequence[Any]) -> Program:
         """What was recorded, with these stand-ins or arrays as outputs."""
         values = list(map(self.value_of, outputs))

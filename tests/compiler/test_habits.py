@@ -96,3 +96,44 @@ def test_a_copy_of_a_model_gets_a_compiled_method_of_its_own(clone):
     assert not any(twin.predict(x).data.any() for _ in range(3))
     assert before.any() and (model.predict(x).data == before).all()
     assert clone(decorated) is decorated
+
+
+def test_a_stored_view_goes_on_sharing_memory():
+    def program(wrap):
+        kept, history, x = {"row": np.zeros(2)}, [], np.ones((2, 3))
+
+        @wrap
+        def f(x):
+            nonlocal history
+            history += [x.sum()]
+            change, kept["row"] = x[:, 0] - kept["row"], x.T[0]
+            return change
+
+        for _ in range(6):
+            x += 1
+            yield f(x), kept, history
+
+    check(program)
+
+
+def test_a_method_that_is_overridden_later():
+    def program(wrap):
+        class Base:
+            def scale(self):
+                return 1
+
+        class Scaler(Base):
+            pass
+
+        scaler = Scaler()
+        f = wrap(lambda x: x * scaler.scale())
+        yield [f(np.ones(2)) for _ in range(3)]
+        Scaler.scale = lambda self: 2
+        yield f(np.ones(2))
+
+    check(program)
+
+
+def test_dual_numbers_keep_their_tangents():
+    square = dezero.compile(lambda x: x * x)
+    assert [square(dezero.Dual(x, 1.0)).dx for x in (1.0, 2.0, 3.0)] == [2, 4, 6]
