@@ -20,6 +20,8 @@ from dezero.kernels.reduction import sum_to
 if TYPE_CHECKING:
     from dezero.core.variable import Variable
 
+_NUMBERS = frozenset({np.float32, np.float64})
+
 
 def backpropagate(
     seeds: dict[Variable, Any],
@@ -109,11 +111,14 @@ class _Walk:
             needs.append(x.requires_grad if relevant is None else x in relevant)
         if self.create_graph:
             gxs = f.vjp_on_variables(needs, gy, y, inputs)
+        elif len(xs) == 1 and f.plain_rule and xs[0].dtype.kind == "f":
+            gxs = (f.gx(gy, y._data, xs[0]) if needs[0] else None,)
         else:
             gxs = f.vjp(needs, gy, y._data, *xs)
         for i, gx in enumerate(gxs):
             if gx is not None and needs[i]:
-                new = gx.base is None if type(gx) is ndarray else _is_new(gx)
+                kind = type(gx)
+                new = gx.base is None if kind is ndarray else kind not in _NUMBERS and _is_new(gx)
                 self.add(inputs[i], xs[i], gx, new and gx is not gy)
 
     def step(self, f: Any, y: Variable) -> None:
@@ -200,8 +205,6 @@ class _Walk:
 
 def _is_new(gx: Any) -> bool:
     """A built-in returns gy, a view, or a new array that it keeps no hold of. Is it no view?"""
-    if isinstance(gx, np.generic):
-        return False
     array = getattr(gx, "_data", gx)
     return (type(array) is ndarray or is_cupy(array)) and array.base is None
 

@@ -38,6 +38,7 @@ class Operation(Function):
     """
 
     builtin = True
+    plain_rule = False  # `vjp` would do no more than call `gx`
     cache: Any = None
     rules: ClassVar[tuple[Callable[..., Any] | None, ...]] = ()
 
@@ -47,6 +48,7 @@ class Operation(Function):
         if "backward" in vars(cls):  # a program's variant of a built-in
             cls.builtin = cls.sparse = False
         cls.ordinary = cls.builtin and not (cls.sparse or cls.selects or cls.unbatches)
+        cls.plain_rule = hasattr(cls, "gx") and cls.vjp.__module__ == __name__
         if "forward" in vars(cls):
             registry.append(cls)
 
@@ -171,9 +173,9 @@ class Elementwise(Operation):
             return super().wrap(inputs)
         wrapped: list[Any] = []
         for x in inputs:
-            if x.__class__ is float or x.__class__ is int:  # or a stand-in for one
+            if (kind := x.__class__) is float or kind is int:  # or a stand-in for one
                 x = Scalar(x)
-            elif not isinstance(x, Variable):
+            elif kind is not Variable and not isinstance(x, Variable):
                 x = super().wrap(inputs)[len(wrapped)]
             wrapped.append(x)
         return tuple(wrapped)

@@ -8,6 +8,7 @@ from dezero.core.dispatch import book_names, implements
 from dezero.core.operation import Elementwise
 from dezero.core.variable import Variable
 from dezero.cuda import Array
+from dezero.kernels.dtypes import unpacked
 
 __all__ = [
     "Abs", "Add", "Div", "Mul", "Neg", "Pow", "Sub", "absolute", "add", "div", "mul", "neg", "pow",
@@ -123,7 +124,7 @@ class Pow(Elementwise):
     def forward(self, x: Array) -> Array:
         if type(self.c) is int and self.c < 0:  # which NumPy refuses for integers
             return x ** float(self.c)
-        return x**self.c
+        return unpacked(x) ** self.c
 
     def gx(self, gy: Array, y: Array, x: Array) -> Array:
         if not isinstance(self.c, _NUMBERS):
@@ -131,7 +132,7 @@ class Pow(Elementwise):
         # In a graph, x**1 and x**0 stay powers, so that every higher derivative is 0, not None.
         if self.c == 0:  # 0 * x**-1 would be NaN at 0
             return gy * (0 * y)
-        square = self.c == 2 and not isinstance(x, Variable)
+        square, x = self.c == 2 and not isinstance(x, Variable), unpacked(x)
         return gy * (self.c * (x if square else x ** (self.c - 1)))
 
 

@@ -12,7 +12,7 @@ from dezero.functions.activation import log_softmax
 from dezero.functions.loss import paired, per_sample, samples
 from dezero.kernels import activation, softmax
 from dezero.kernels.checks import check_range
-from dezero.kernels.dtypes import as_float, widened
+from dezero.kernels.dtypes import as_float, unpacked, widened
 
 __all__ = [
     "SoftmaxCrossEntropy", "accuracy", "binary_cross_entropy", "sigmoid_cross_entropy",
@@ -46,7 +46,7 @@ class SoftmaxCrossEntropy(Operation):
 
     def gx0(self, gy: Array, y: Array, x: Array, t: Array) -> Array:
         residual = softmax.residual(x, self.labels) if self.cache is None else self.cache
-        return residual * (widened(gy) / samples(residual))
+        return residual * (unpacked(widened(gy)) / samples(residual))
 
 
 def softmax_cross_entropy(

@@ -27,3 +27,8 @@ def widened(x: Array) -> Array:
 def narrowed(y: Array, x: Array) -> Array:
     """A result that was computed from `widened(x)`, back in float16 if `x` is."""
     return y.astype(np.float16) if x.dtype.char == "e" else y
+
+
+def unpacked(x: Array) -> Array:
+    """A floating 0-d NumPy array as a scalar, on which arithmetic is several times as quick."""
+    return x[()] if type(x) is np.ndarray and not x.ndim and x.dtype.kind == "f" else x

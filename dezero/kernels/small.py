@@ -30,8 +30,8 @@ def when_small(kernel: Kernel) -> Callable[[F], F]:
 
 
 @functools.lru_cache(64)
-def _ones(length: int, dtype: Any) -> Array:
-    return np.ones(length, dtype)
+def _ones(shape: Any, dtype: Any) -> Array:
+    return np.ones(shape, dtype)
 
 
 @functools.lru_cache(64)
@@ -113,7 +113,8 @@ def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
         if p.item(p.argmax()) < 30:  # then exp needs no shift, and no probability underflows
             (rows, classes), at = x.shape, _row_starts(x.shape) + labels
             np.exp(x, p)
-            p /= p.dot(_ones(classes, x.dtype))[:, None]
+            # With few classes, repeating each row's sum is quicker than broadcasting it.
+            p /= p.dot(_ones((classes, classes if classes < 16 else 1), x.dtype))
             picked, ones = p.take(at), _ones(rows, x.dtype)
             p.put(at, picked - ones)
             return abs(np.log(picked).dot(ones)) / rows, p

@@ -49,12 +49,13 @@ class Layer:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`."""
+        usual = len(inputs) == 1 and not options
         token = layer_scope.set((layer_scope.get(), ref(self), type(self).__name__))
         try:
-            outputs = self.forward(*inputs, **options)
+            outputs = self.forward(inputs[0]) if usual else self.forward(*inputs, **options)
         finally:
             layer_scope.reset(token)
-        if type(outputs) is Variable and len(inputs) == 1 and type(inputs[0]).__weakrefoffset__:
+        if usual and type(outputs) is Variable and type(inputs[0]).__weakrefoffset__:
             call = _Call(((ref(inputs[0]),), (ref(outputs),)))
         else:
             results = outputs if type(outputs) in (tuple, list) else (outputs,)
