@@ -227,7 +227,8 @@ class Variable(ArrayLike):
         return self.values().__index__()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if self._is_transformed() and not self.shape and dtype in (None, object):
+        scalar = self._is_transformed() and not self.shape and not current().exposed
+        if scalar and dtype in (None, object):
             boxed = np.empty((), object)  # So np.array([a, b]) holds Variables: see `as_operand`.
             boxed[()] = self
             return boxed
