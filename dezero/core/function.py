@@ -213,6 +213,8 @@ def _takes_over(x: Any) -> bool:
 
 
 def _as_output(y: Any) -> Array:
+    if type(y) is ndarray:
+        return y
     if y is None or isinstance(y, Variable | list):
         raise TypeError(f"forward must return an array or a tuple of them, not {type(y).__name__}")
     return as_array(y)

@@ -9,7 +9,7 @@ import numpy as np
 from dezero.core.operation import Elementwise, Operation
 from dezero.core.variable import Variable, as_input, as_operand
 from dezero.cuda import Array
-from dezero.kernels.dtypes import as_float, widened
+from dezero.kernels.dtypes import as_float, unpacked, widened
 
 __all__ = [
     "MeanSquaredError", "huber_loss", "l1_loss", "mean_squared_error", "mean_squared_error_simple",
@@ -18,7 +18,8 @@ __all__ = [
 
 def paired(name: str, y: Any, t: Any) -> tuple[Any, Any]:
     """Predictions and targets as floating Variables whose shapes are meant to go together."""
-    y, t = as_input(as_operand(y, t if hasattr(t, "shape") else None)), as_input(as_operand(t, y))
+    predictions = y if type(y) is Variable else as_operand(y, t if hasattr(t, "shape") else None)
+    y, t = as_input(predictions), as_input(t if type(t) is np.ndarray else as_operand(t, y))
     if y.dtype.kind != "f" or t.dtype.kind != "f":
         dtype = next((v.dtype for v in (y, t) if v.dtype.kind == "f"), np.float64)
         y, t = y.astype(dtype, copy=False), t.astype(dtype, copy=False)
@@ -59,7 +60,7 @@ class MeanSquaredError(Operation):
 
     def vjp(self, needs: Sequence[bool], gy: Array, y: Array, x0: Array, x1: Array) -> Any:
         diff = as_float(x0) - x1
-        gx = diff * (widened(gy) * (2 / samples(diff)))
+        gx = diff * (unpacked(widened(gy)) * (2 / samples(diff)))
         return gx, -gx if needs[1] else None
 
 

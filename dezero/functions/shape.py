@@ -158,8 +158,8 @@ class SumTo(LinearMap):
 @implements(reduction.sum_to)
 def sum_to(x: Any, shape: Any) -> Variable:
     """`x` summed down to `shape`, which must broadcast to the shape of `x`."""
-    x = as_input(x)
-    return x if x.shape == as_shape(shape) else SumTo(shape)(x)
+    x, summing = as_input(x), SumTo(shape)
+    return x if x.shape == summing.shape else summing(x)
 
 
 class AsType(LinearMap):

@@ -59,7 +59,7 @@ def _linear(x: Array, W: Array, b: Array) -> Array:
 @when_small(linear.linear_backward_input)
 def _linear_backward_input(gy: Array, W: Array) -> Array:
     if type(W) is ndarray and gy.ndim == 2:
-        return gy.dot(W.T)
+        return gy.dot(W.T.copy() if len(gy) >= 4 * len(W) else W.T)  # BLAS prefers rows of W.T
     return linear.linear_backward_input.reference(gy, W)
 
 
@@ -96,7 +96,7 @@ def _times_quadratic(g: Array, y: Array, a: float, b: float, c: float) -> Array:
     if type(y) is not ndarray or y.shape != g.shape or y.dtype is not g.dtype or not y.ndim:
         return activation.times_quadratic.reference(g, y, a, b, c)
     if c == -1 and not b:
-        factor = y * y
+        factor = np.square(y)
         np.subtract(_number(a, y.dtype), factor, factor)
     else:
         factor = y * (c * y + b if c else _number(b, y.dtype))
