@@ -79,6 +79,17 @@ def tuned_kernel(reference: Callable[..., Any]) -> Kernel:
     return _make(reference, lambda x, *_: x.size, LARGE)
 
 
+def sized_kernel(work: Callable[..., int]) -> Callable[[Callable[..., Any]], Kernel]:
+    """`tuned_kernel` for a call whose size is `work(*args)`. Its `small` may use `as_large`."""
+    return lambda reference: _make(reference, work, LARGE)
+
+
+def as_large(kernel: Kernel, *args: Any) -> Any:
+    """Call a kernel as if its first array were large."""
+    result = _dispatch(kernel, args)
+    return kernel.reference(*args) if result is NotImplemented else result
+
+
 def primitive(work: Callable[..., int] | None = None) -> Callable[[Callable[..., Any]], Kernel]:
     """Make a Kernel that looks at all its arguments, however small the first.
 

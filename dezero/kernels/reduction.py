@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.kernels.dispatch import kernel
+from dezero.kernels.dispatch import tuned_kernel
 
 Shape = tuple[int, ...]
 
@@ -33,7 +33,7 @@ def total(x: Array, axis: Shape | None, keepdims: bool = False) -> Array:
     return x.sum(axis=axis, keepdims=keepdims)
 
 
-@kernel
+@tuned_kernel
 def sum_to(x: Array, shape: Shape) -> Array:
     """Sum `x` over the axes along which an array of `shape` is broadcast to it.
 

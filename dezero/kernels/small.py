@@ -13,7 +13,8 @@ from numpy import ndarray
 
 from dezero.cuda import Array
 from dezero.kernels import activation, linear, reduction, softmax, updates
-from dezero.kernels.dispatch import F, Kernel
+from dezero.kernels.dispatch import F, Kernel, as_large
+from dezero.kernels.linear import MANY_PRODUCTS
 
 _FLOAT = frozenset({float})
 _ZERO = {np.dtype(kind): np.zeros((), kind) for kind in "fd"}
@@ -46,6 +47,8 @@ def _number(value: float, dtype: Any) -> Array:
 
 @when_small(linear.linear)
 def _linear(x: Array, W: Array, b: Array) -> Array:
+    if type(W) is ndarray and x.size * W.shape[-1] >= MANY_PRODUCTS:
+        return as_large(linear.linear, x, W, b)
     if type(W) is ndarray and x.ndim == 2:
         if b is None:
             return x.dot(W)
@@ -58,13 +61,15 @@ def _linear(x: Array, W: Array, b: Array) -> Array:
 
 @when_small(linear.linear_backward_input)
 def _linear_backward_input(gy: Array, W: Array) -> Array:
-    if type(W) is ndarray and gy.ndim == 2:
+    if type(W) is ndarray and gy.ndim == 2 and gy.size * len(W) < MANY_PRODUCTS:
         return gy.dot(W.T.copy() if len(gy) >= 4 * len(W) else W.T)  # BLAS prefers rows of W.T
     return linear.linear_backward_input.reference(gy, W)
 
 
 @when_small(linear.linear_backward_weight)
 def _linear_backward_weight(gy: Array, x: Array) -> Array:
+    if type(x) is ndarray and gy.size * x.shape[-1] >= MANY_PRODUCTS:
+        return as_large(linear.linear_backward_weight, gy, x)
     if type(x) is ndarray and x.ndim == 2:
         return x.T.dot(gy)
     return linear.linear_backward_weight.reference(gy, x)

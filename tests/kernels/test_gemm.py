@@ -20,20 +20,26 @@ def multiply(c, a, b, start, start_row):
 
 
 def spaced(x):
-    """A view with gaps of NaN between its rows and its columns."""
-    room = np.full((2 * len(x) + 2, 2 * x.shape[1] + 2), np.nan, x.dtype)
-    room[1:-1:2, 1:-1:2] = x
-    return room[1:-1:2, 1:-1:2]
+    """A view with NaN around each of its rows."""
+    room = np.full((2 * len(x) + 2, x.shape[1] + 2), np.nan, x.dtype)
+    room[1:-1:2, 1:-1] = x
+    return room[1:-1:2, 1:-1]
+
+
+def spaced_columns(x):
+    return spaced(x.T).T
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     "m, k, n", [(1, 1, 1), (6, 3, 64), (7, 257, 17), (256, 5, 3), (13, 600, 421)]
 )
-@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, spaced])
+@pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, np.asfortranarray, spaced, spaced_columns]
+)
 def test_product_from_zero_a_bias_or_itself(dtype, m, k, n, layout):
     a, b, bias = (np.random.randn(*shape).astype(dtype) for shape in [(m, k), (k, n), (1, n)])
-    c = np.full((m, n), np.nan, dtype)
+    c = spaced(np.full((m, n), np.nan, dtype))
     # One compiled version serves every layout.
     run = multiply.compile((numba.from_dtype(dtype)[:, :],) * 4 + (numba.intp,))
     close = {"rtol": 0, "atol": 3000 * np.finfo(dtype).eps}
@@ -41,5 +47,6 @@ def test_product_from_zero_a_bias_or_itself(dtype, m, k, n, layout):
     assert_allclose(c, a @ b, **close)
     run(c, layout(a), layout(b), bias, 0)
     assert_allclose(c, a @ b + bias, **close)
-    run(c, layout(a), layout(b), c, n)
+    run(c, layout(a), layout(b), c, c.strides[0] // c.itemsize)
     assert_allclose(c, 2 * a @ b + bias, **close)
+    assert np.isnan(c.base).sum() == c.base.size - c.size

@@ -8,8 +8,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from dezero.cuda import Array
@@ -64,25 +62,3 @@ def at(typing: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(result))
 
     return result(numba.intp, like), generate
-
-
-class Vectors:
-    """Emits the instructions that move vectors of `lanes` elements of one type."""
-
-    def __init__(self, builder: Any, element: Any, lanes: int) -> None:
-        self.builder, self.type = builder, ir.VectorType(element, lanes)
-
-    def load(self, pointer: Any, index: int = 0) -> Any:
-        return self.builder.load(self._address(pointer, index), align=1)
-
-    def store(self, value: Any, pointer: Any, index: int = 0) -> None:
-        self.builder.store(value, self._address(pointer, index), align=1)
-
-    def spread(self, scalar: Any) -> Any:
-        first = self.builder.insert_element(self.type(ir.Undefined), scalar, cgutils.int32_t(0))
-        zeros = ir.VectorType(cgutils.int32_t, self.type.count)(None)
-        return self.builder.shuffle_vector(first, first, zeros)
-
-    def _address(self, pointer: Any, index: int) -> Any:
-        pointer = self.builder.gep(pointer, [cgutils.intp_t(index * self.type.count)])
-        return self.builder.bitcast(pointer, self.type.as_pointer())

@@ -3,20 +3,12 @@
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dezero.kernels.cpu.images import Vectors
-from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES
+from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES, Vectors, clamp
 
 _index = cgutils.intp_t
-
-
-def _clamp(builder: Any, i: int, count: Any) -> Any:
-    """min(i, count - 1)"""
-    inside = builder.icmp_signed("<", _index(i), count)
-    return builder.select(inside, _index(i), builder.sub(count, _index(1)))
 
 
 @intrinsic
@@ -29,7 +21,7 @@ def gather_row(typing: Any, to: Any, source: Any, step: Any, count: Any) -> Any:
         for first in range(0, lanes * TILE_BYTES // VECTOR_BYTES, lanes):
             with builder.if_then(builder.icmp_signed("<", _index(first), count)):
                 for j in range(first, first + lanes):
-                    element = builder.gep(source, [builder.mul(_clamp(builder, j, count), step)])
+                    element = builder.gep(source, [builder.mul(clamp(builder, j, count), step)])
                     builder.store(builder.load(element), builder.gep(to, [_index(j)]))
 
     return numba.void(to, source, numba.intp, numba.intp), generate
@@ -53,9 +45,6 @@ def multiply_indexed_tile(
         rows, columns, depth, a, a_rows, a_columns, b, c, c_rows, bias, column, first, _ = args
         c, bias = builder.gep(c, [column]), builder.gep(bias, [column])
         vectors = Vectors(builder, c.type.pointee, lanes)
-        name = f"llvm.fmuladd.v{lanes}f{VECTOR_BYTES * 8 // lanes}"
-        fma_type = ir.FunctionType(vectors.type, [vectors.type] * 3)
-        fma = cgutils.get_or_insert_function(builder.module, fma_type, name)
         spill = cgutils.alloca_once(builder, c.type.pointee, TILE_ROWS * most * lanes)
 
         def look_up(base: Any, table: Any, i: Any) -> Any:
@@ -69,7 +58,7 @@ def multiply_indexed_tile(
         def add_up(width: int) -> dict[tuple[int, int], Any]:
             cells = [(i, j) for i in range(TILE_ROWS) for j in range(width)]
             sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
-            lines = [look_up(a, a_rows, _clamp(builder, i, rows)) for i in range(TILE_ROWS)]
+            lines = [look_up(a, a_rows, clamp(builder, i, rows)) for i in range(TILE_ROWS)]
             with cgutils.for_range(builder, depth) as loop:
                 panel_row = builder.gep(b, [builder.mul(loop.index, _index(most * lanes))])
                 right = [vectors.load(panel_row, j) for j in range(width)]
@@ -77,12 +66,12 @@ def multiply_indexed_tile(
                     for j, left in enumerate(
                         load_left(look_up(line, a_columns, loop.index), width)
                     ):
-                        total = builder.call(fma, [left, right[j], builder.load(sums[i, j])])
+                        total = vectors.multiply_add(left, right[j], builder.load(sums[i, j]))
                         builder.store(total, sums[i, j])
             return {cell: builder.load(total) for cell, total in sums.items()}
 
         def store_vectors(sums: dict[tuple[int, int], Any]) -> None:
-            lines = [look_up(c, c_rows, _clamp(builder, i, rows)) for i in range(TILE_ROWS)]
+            lines = [look_up(c, c_rows, clamp(builder, i, rows)) for i in range(TILE_ROWS)]
             totals = {  # every load precedes the stores, because rows may repeat
                 (i, j): builder.fadd(total, vectors.load(builder.select(first, bias, lines[i]), j))
                 for (i, j), total in sums.items()

@@ -9,9 +9,9 @@ from numba.extending import intrinsic
 
 from dezero.cuda import Array
 from dezero.kernels import pooling
-from dezero.kernels.cpu.images import Vectors, at, channels_last, empty_images
+from dezero.kernels.cpu.images import at, channels_last, empty_images
 from dezero.kernels.cpu.jit import is_float
-from dezero.kernels.cpu.simd import advance
+from dezero.kernels.cpu.simd import Vectors, advance
 from dezero.kernels.cpu.threads import parallel
 from dezero.kernels.dispatch import tunes
 from dezero.kernels.windows import Pair, count_windows

@@ -7,20 +7,11 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels import recurrent
 from dezero.kernels.cpu.elementary import sigmoid, tanh
-from dezero.kernels.cpu.gemm import gemm
+from dezero.kernels.cpu.gemm import FROM_ZERO, ONE, ZERO, gemm, suit
 from dezero.kernels.cpu.jit import jit
-from dezero.kernels.cpu.simd import HAS_WIDE_FMA, pointer
+from dezero.kernels.cpu.simd import pointer
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
-
-
-def _suit(x: Array, *others: Array) -> bool:
-    """Whether all have one floating dtype, and all but x are dense and writable: one signature."""
-    dtype = x.dtype
-    for array in others:
-        if (array.dtype is not dtype and array.dtype != dtype) or not array.flags.carray:
-            return False
-    return HAS_WIDE_FMA and dtype.char in "fd" and dtype.isnative and x.shape[1] > 0
 
 
 def _dense(x: Array) -> Array:
@@ -32,8 +23,9 @@ def _gates(part: int, parts: int, out: Array, x: Array, h: Array, Wx: Any, b: An
     (n, inputs), width = x.shape, h.shape[1]
     for k in range(*share(4, part, parts)):
         z, bias = pointer(out[k]), pointer(b[k])
-        gemm(n, width, inputs, pointer(x), inputs, 1, pointer(Wx[k]), width, 1, z, width, bias, 0)
-        gemm(n, width, width, pointer(h), width, 1, pointer(Wh[k]), width, 1, z, width, z, width)
+        wx, wh = pointer(Wx[k]), pointer(Wh[k])
+        gemm(n, width, inputs, pointer(x), inputs, ONE, wx, width, ONE, z, width, bias, ZERO)
+        gemm(n, width, width, pointer(h), width, ONE, wh, width, ONE, z, width, z, width)
         if k < 3:
             for j in range(h.size):
                 z[j] = sigmoid(z[j])
@@ -55,11 +47,12 @@ def _new_state(new_h: Array, new_c: Array, kept: Array, c: Array) -> None:
 
 @tunes(recurrent.lstm, "cpu")
 def lstm(x: Array, h: Array, c: Array, *params: Array) -> Any:
-    if not _suit(x, h, c, *params):
+    x = _dense(x)
+    if not (x.shape[1] and suit(x, h, c, *params)):
         return NotImplemented
     kept, new_h, new_c = np.empty((5, *h.shape), h.dtype), np.empty_like(h), np.empty_like(h)
     work = min(h.size * h.shape[1], 4 << 16)
-    _gates(work, kept, _dense(x), h, params[0::3], params[1::3], params[2::3])
+    _gates(work, kept, x, h, params[0::3], params[1::3], params[2::3])
     _new_state(new_h, new_c, kept, c)
     return new_h, new_c, kept[0], kept[1], kept[2], kept[3], kept[4]
 
@@ -88,34 +81,35 @@ def _gates_backward(
 ) -> None:  # fmt: skip
     (n, inputs), width = x.shape, h.shape[1]
     for k in range(*share(4, part, parts)):
-        g = pointer(gz[k])
-        gemm(inputs, width, n, pointer(x), 1, inputs, g, width, 1, pointer(gWx[k]), width, g, -1)
-        gemm(width, width, n, pointer(h), 1, width, g, width, 1, pointer(gWh[k]), width, g, -1)
-        # Wh @ g.T, the transpose of what h gets, since g is quicker to transpose than Wh.
-        gemm(width, n, width, pointer(Wh[k]), width, 1, g, 1, width, pointer(terms[k]), n, g, -1)
+        g, gwx, gwh, term = pointer(gz[k]), pointer(gWx[k]), pointer(gWh[k]), pointer(terms[k])
+        gemm(inputs, width, n, pointer(x), ONE, inputs, g, width, ONE, gwx, width, g, FROM_ZERO)
+        gemm(width, width, n, pointer(h), ONE, width, g, width, ONE, gwh, width, g, FROM_ZERO)
+        gemm(n, width, width, g, width, ONE, pointer(Wh[k]), ONE, width, term, width, g, FROM_ZERO)
         for row in range(n):
             for j in range(width):
                 gb[k, j] += gz[k, row, j]
 
 
 @jit
-def _sum_transposed(total: Array, terms: Array) -> None:
-    for j in range(total.shape[1]):
-        for i in range(total.shape[0]):
-            total[i, j] = terms[0, j, i] + terms[1, j, i] + terms[2, j, i] + terms[3, j, i]
+def _sum_of_gates(total: Array, terms: Array) -> None:
+    f, i, o, u = pointer(terms[0]), pointer(terms[1]), pointer(terms[2]), pointer(terms[3])
+    out = pointer(total)
+    for j in range(total.size):
+        out[j] = f[j] + i[j] + o[j] + u[j]
 
 
 @tunes(recurrent.lstm_backward, "cpu")
 def lstm_backward(x: Array, h: Array, c: Array, gh: Array, gc: Array, *rest: Array) -> Any:
-    if not _suit(x, h, c, gh, gc, *rest):
+    x = _dense(x)
+    if not (x.shape[1] and suit(x, h, c, gh, gc, *rest)):
         return NotImplemented
     (n, width), dtype = h.shape, h.dtype
-    gz, terms = np.empty((4, n, width), dtype), np.empty((4, width, n), dtype)
+    gz, terms = np.empty((4, n, width), dtype), np.empty((4, n, width), dtype)
     gWx, gWh = np.empty((4, x.shape[1], width), dtype), np.empty((4, width, width), dtype)
     gb, old_gh, old_gc = np.zeros((4, width), dtype), np.empty_like(h), np.empty_like(h)
     _cell_backward(gz, old_gc, c, gh, gc, rest[:5])
-    work, x = min(h.size * width, 4 << 16), _dense(x)
+    work = min(h.size * width, 4 << 16)
     _gates_backward(work, gWx, gb, gWh, terms, gz, x, h, rest[5:])
-    _sum_transposed(old_gh, terms)
+    _sum_of_gates(old_gh, terms)
     gparams = [g[k] for k in range(4) for g in (gWx, gb, gWh)]
     return gz[0], gz[1], gz[2], gz[3], old_gh, old_gc, *gparams

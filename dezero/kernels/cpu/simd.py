@@ -16,6 +16,68 @@ TILE_ROWS = 6
 TILE_BYTES = VECTOR_BYTES * (4 if VECTOR_BYTES == 64 else 2)  # 24 of 32 registers, or 12 of 16
 
 
+def clamp(builder: Any, i: int, count: Any) -> Any:
+    """Emit min(i, count - 1)."""
+    inside = builder.icmp_signed("<", count.type(i), count)
+    return builder.select(inside, count.type(i), builder.sub(count, count.type(1)))
+
+
+class Vectors:
+    """Emits the instructions that move vectors of `lanes` elements of one type."""
+
+    def __init__(self, builder: Any, element: Any, lanes: int) -> None:
+        self.builder, self.type = builder, ir.VectorType(element, lanes)
+
+    @classmethod
+    def of(cls, builder: Any, pointer: Any) -> "Vectors":
+        """For whole registers of the floats that `pointer` points to."""
+        element = pointer.type.pointee
+        return cls(builder, element, VECTOR_BYTES // (4 if element == ir.FloatType() else 8))
+
+    def load(self, pointer: Any, index: int = 0) -> Any:
+        return self.builder.load(self._address(pointer, index), align=1)
+
+    def store(self, value: Any, pointer: Any, index: int = 0) -> None:
+        self.builder.store(value, self._address(pointer, index), align=1)
+
+    def load_first(self, pointer: Any, count: Any) -> Any:
+        """`count` elements (all for None), then zeros. What lies beyond them is not touched."""
+        if count is None:
+            return self.load(pointer)
+        args = self._address(pointer, 0), cgutils.int32_t(1), self._mask(count), self.type(None)
+        return self._call("masked.load.{}.p0", self.type, *args)
+
+    def store_first(self, value: Any, pointer: Any, count: Any) -> None:
+        if count is None:
+            return self.store(value, pointer)
+        args = value, self._address(pointer, 0), cgutils.int32_t(1), self._mask(count)
+        self._call("masked.store.{}.p0", ir.VoidType(), *args)
+
+    def multiply_add(self, x: Any, y: Any, term: Any) -> Any:
+        return self._call("fmuladd.{}", self.type, x, y, term)
+
+    def spread(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(self.type(ir.Undefined), scalar, cgutils.int32_t(0))
+        zeros = ir.VectorType(cgutils.int32_t, self.type.count)(None)
+        return self.builder.shuffle_vector(first, first, zeros)
+
+    def _mask(self, count: Any) -> Any:
+        builder, lanes = self.builder, self.type.count
+        integers = Vectors(builder, cgutils.int32_t, lanes)
+        count = builder.trunc(count, cgutils.int32_t)
+        return builder.icmp_signed("<", integers.type(list(range(lanes))), integers.spread(count))
+
+    def _call(self, name: str, result: Any, *args: Any) -> Any:
+        name = "llvm." + name.format(f"v{self.type.count}{self.type.element.intrinsic_name}")
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, args)
+
+    def _address(self, pointer: Any, index: int) -> Any:
+        pointer = self.builder.gep(pointer, [cgutils.intp_t(index * self.type.count)])
+        return self.builder.bitcast(pointer, self.type.as_pointer())
+
+
 @intrinsic
 def pointer(typing: Any, array: Any) -> Any:
     """The address of an array's first element. The caller keeps the array alive."""
@@ -72,41 +134,27 @@ def multiply_tile(
     c: Any, c_row: Any, start: Any, start_row: Any,
 ) -> Any:  # fmt: skip
     """One whole tile of c = start + a @ b, for `depth` >= 1. Strides count elements."""
-    lanes = VECTOR_BYTES * 8 // c.dtype.bitwidth
     cells = [(i, j) for i in range(TILE_ROWS) for j in range(TILE_BYTES // VECTOR_BYTES)]
     n = numba.intp
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         depth, a, a_row, a_step, b, b_row, c, c_row, start, start_row = args
-        vector = ir.VectorType(c.type.pointee, lanes)
-        fma = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(vector, [vector] * 3),
-            f"llvm.fmuladd.v{lanes}f{VECTOR_BYTES * 8 // lanes}",
-        )
+        vectors = Vectors.of(builder, c)
 
-        def at(base: Any, i: Any, stride: Any, j: int) -> Any:
-            row = builder.gep(base, [builder.mul(stride, stride.type(i) if type(i) is int else i)])
-            return builder.bitcast(builder.gep(row, [stride.type(j * lanes)]), vector.as_pointer())
+        def row(base: Any, i: Any, stride: Any) -> Any:
+            return builder.gep(base, [builder.mul(stride, stride.type(i) if type(i) is int else i)])
 
-        def spread(scalar: Any) -> Any:
-            first = builder.insert_element(vector(ir.Undefined), scalar, cgutils.int32_t(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, lanes)(None))
-
-        sums = {cell: cgutils.alloca_once_value(builder, vector(None)) for cell in cells}
-        rows = [builder.gep(a, [builder.mul(a_row, a_row.type(i))]) for i in range(TILE_ROWS)]
+        sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
+        lines = [row(a, i, a_row) for i in range(TILE_ROWS)]
         with cgutils.for_range(builder, depth) as loop:
-            right = {j: builder.load(at(b, loop.index, b_row, j), align=1) for _, j in cells}
-            offset = builder.mul(loop.index, a_step)
+            right = {j: vectors.load(row(b, loop.index, b_row), j) for _, j in cells}
             for i, j in cells:
                 if j == 0:
-                    left = spread(builder.load(builder.gep(rows[i], [offset])))
-                total = builder.call(fma, [left, right[j], builder.load(sums[i, j])])
+                    left = vectors.spread(builder.load(row(lines[i], loop.index, a_step)))
+                total = vectors.multiply_add(left, right[j], builder.load(sums[i, j]))
                 builder.store(total, sums[i, j])
         for i, j in cells:
-            first = builder.load(at(start, i, start_row, j), align=1)
-            builder.store(
-                builder.fadd(builder.load(sums[i, j]), first), at(c, i, c_row, j), align=1
-            )
+            first = vectors.load(row(start, i, start_row), j)
+            vectors.store(builder.fadd(builder.load(sums[i, j]), first), row(c, i, c_row), j)
 
     return numba.void(n, a, n, n, b, n, c, n, start, n), generate
