@@ -323,8 +323,10 @@ def raw(x: Any) -> Any:
 
 def unit_gradient(y: Array) -> Array:
     """Ones like `y`. For integers they are int64, which has a sign and room to grow."""
-    dtype = y.dtype if y.dtype.kind == "f" else np.int64
-    return np.array(1, dtype) if type(y) is np.ndarray and not y.ndim else np.ones_like(y, dtype)
+    dtype = y.dtype if y.dtype.kind == "f" else np.dtype(np.int64)
+    if type(y) is np.ndarray and not y.ndim:
+        return dtype.type(1)  # a scalar, on which arithmetic is several times as quick
+    return np.ones_like(y, dtype)
 
 
 def as_operand(x: Any, like: Array = None) -> Any:

@@ -63,10 +63,10 @@ class Mul(Elementwise):
         return x0 * x1
 
     def gx0(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
-        return gy * x1
+        return gy * unpacked(x1)
 
     def gx1(self, gy: Array, y: Array, x0: Array, x1: Array) -> Array:
-        return gy * x0
+        return gy * unpacked(x0)
 
 
 @implements(np.multiply)
