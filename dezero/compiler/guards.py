@@ -1,6 +1,7 @@
 """Guards: generated code that tells whether a trace holds for a call, and fetches its inputs."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -51,7 +52,10 @@ class Guards:
         if x is None or isinstance(x, bool):
             return self.require(f"{place} is {x}")
         value, kind = self.source.constant(x), self.source.constant(type(x))
-        self.require(f"(x := {place}) is {value} or (type(x) is {kind} and x == {value})")
+        test = f"x == {value}"
+        if isinstance(x, float | np.floating) and x == 0:  # -0.0 is equal, but arctan2 tells
+            test += f" and {self.source.constant(math.copysign)}(1, x) == {math.copysign(1, x)}"
+        self.require(f"(x := {place}) is {value} or (type(x) is {kind} and {test})")
 
     def of_type(self, place: str, x: Any) -> str:
         """It has the type of `x`."""

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, MappingView
 from contextvars import ContextVar
-from types import BuiltinFunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -127,17 +127,21 @@ def intercepting(
             write traced values to, or index with them.
     """
 
-    def guarded(module: ModuleType, name: str, function: Any) -> Any:
+    def guarded(module: Any, name: str, function: Any) -> Any:
         def call(*args: Any, **options: Any) -> Any:
             in_library = is_library(sys._getframe(1).f_code.co_filename)
             plumbing = in_library and (module in (time, random) or (module is np and not instead))
+            if module is random.Random:  # with a seed it can be repeated
+                seed = args[1] if len(args) > 1 else options.get("x")
+                plumbing = in_library or seed is not None
             if active.get() is not trace or plumbing:
                 return function(*args, **options)
             if instead is not None:
                 return instead(function, *args, **options)
             if module is np and name in _TABLES:
                 return Tracer(trace, trace.value_of(function(*args, **options)), gpu=False)
-            what = "a new random generator" if name == "randbits" else f"{module.__name__}.{name}"
+            is_new = name in ("randbits", "__init__")
+            what = "a new random generator" if is_new else f"{module.__name__}.{name}"
             trace.fail(
                 f"{what} would run only once, not at every call of a compiled function. {_ADVICE}"
                 + " (F.dropout can stay inside)" * ("random" in module.__name__),
@@ -147,12 +151,14 @@ def intercepting(
         return call
 
     modules = [np.random, random, *filter(None, [sys.modules.get("cupy.random")])]
+    names: dict[Any, list[str]]
     names = {m: [n for n in vars(m) if n.islower() and n[0] != "_"] for m in modules}
     names[np.random].remove("default_rng")  # with a seed it can be repeated
     names |= {time: [*_CLOCKS], np: [*_MAKERS]}
     if not instead:
         names[np] = [*_FILES, *_TABLES * traces_new_arrays]
         names[np.random.bit_generator] = ["randbits"]  # where unseeded generators get entropy
+        names[random.Random] = ["__init__"]
     found = [(module, name, vars(module)[name]) for module in names for name in names[module]]
     found = [(module, name, function) for module, name, function in found if callable(function)]
     token = active.set(trace)

@@ -66,6 +66,8 @@ OFFENCES = {
     "np.load": lambda y: np.loadtxt(["1 2 3"]),
     "set": lambda y: seen.add(len(seen)),
     "random": lambda y: y * random.random(),
+    "new Random": lambda y: y * random.Random().random(),
+    "new SystemRandom": lambda y: y * random.SystemRandom().random(),
     "clock": lambda y: y * time.time(),
     "iterator": lambda y: y * next(counter),
     "deque": lambda y: queue.append(y),

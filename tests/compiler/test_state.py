@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import random
 import sys
 import threading
 import types
@@ -307,3 +308,16 @@ def test_threads_share_an_inference_function():
     finally:
         sys.setswitchinterval(interval)
     assert results == [True] * 60
+
+
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_the_sign_of_a_zero_argument_is_seen(number):
+    angle = dezero.compile(lambda x, y: np.arctan2(y, x))
+    x = np.array(-1.0)
+    got = [float(angle(x, number(zero))) for zero in (0.0, 0.0, 0.0, -0.0, -0.0, 0.0)]
+    assert got == pytest.approx(np.pi * np.array([1, 1, 1, -1, -1, 1]))
+
+
+def test_a_seeded_generator_of_the_standard_library_can_stay():
+    scaled = dezero.compile(lambda x: x * random.Random(1).random())
+    assert [float(scaled(np.ones(()))) for _ in range(4)] == [random.Random(1).random()] * 4
