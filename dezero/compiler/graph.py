@@ -14,15 +14,7 @@ from dezero.compiler.spec import Spec, as_specs, dry_run
 from dezero.core import trees
 from dezero.core.backward import backpropagate
 from dezero.core.config import using_state
-from dezero.core.variable import (
-    Parameter,
-    Variable,
-    as_array,
-    as_input,
-    as_operand,
-    raw,
-    unit_gradient,
-)
+from dezero.core.variable import Parameter, Variable, as_input, as_operand, raw, unit_gradient
 from dezero.cuda import Array
 from dezero.tracing import Program, Trace, Tracer
 from dezero.tracing.replay import replay
@@ -93,7 +85,7 @@ class Graph:
         what = "Graph.backward: the seed"
         seeds = trees.align(self._structure, seed, what, spread=(type(None),))
         gys = [
-            as_array(unit_gradient(y)) if gy is None else _fitted(gy, _gradient_spec(y), y, what)
+            unit_gradient(y) if gy is None else _fitted(gy, _gradient_spec(y), y, what)
             for gy, y in zip(seeds, self._results, strict=True)
         ]
         gradients, leaves = self._pullback(*gys)

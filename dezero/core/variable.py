@@ -14,6 +14,7 @@ from dezero.core.dispatch import table
 from dezero.core.operators import ArrayLike
 from dezero.core.versions import Overwritten, clock, note_write_in_place, written_in_place_since
 from dezero.cuda import Array
+from dezero.kernels.dtypes import unpacked
 
 if TYPE_CHECKING:
     from dezero.core.function import Function
@@ -149,7 +150,7 @@ class Variable(ArrayLike):
         seeded = self._seeded and self._grad is not None
         if seeded and self.grad.shape != self.shape:
             raise ValueError(f"backward: the seed has shape {self.grad.shape}, not {self.shape}")
-        seed = self.grad.values() if seeded else unit_gradient(self.values())
+        seed = self.grad.values() if seeded else unpacked(unit_gradient(self.values()))
         if create_graph:
             seed = self.grad if seeded else constant(seed)
         if seed.dtype.kind in "ub":  # a gradient needs a sign
@@ -323,10 +324,8 @@ def raw(x: Any) -> Any:
 
 def unit_gradient(y: Array) -> Array:
     """Ones like `y`. For integers they are int64, which has a sign and room to grow."""
-    dtype = y.dtype if y.dtype.kind == "f" else np.dtype(np.int64)
-    if type(y) is np.ndarray and not y.ndim:
-        return dtype.type(1)  # a scalar, on which arithmetic is several times as quick
-    return np.ones_like(y, dtype)
+    dtype = y.dtype if y.dtype.kind == "f" else np.int64
+    return np.array(1, dtype) if type(y) is np.ndarray and not y.ndim else np.ones_like(y, dtype)
 
 
 def as_operand(x: Any, like: Array = None) -> Any:

@@ -34,10 +34,10 @@ def owner_of(array: Array) -> Array:
 
 def note_write_in_place(array: Array) -> None:
     """Record that the memory of `array` has just been changed."""
-    if (key := id(array)) not in _written_in_place:  # else it is an owner, and watched already
-        owner = owner_of(array)
-        if (key := id(owner)) not in _written_in_place:
-            weakref.finalize(owner, _written_in_place.pop, key)
+    owner = owner_of(array)
+    key = id(owner)
+    if key not in _written_in_place:
+        weakref.finalize(owner, _written_in_place.pop, key)
     _written_in_place[key] = clock.now = clock.now + 1
 
 

@@ -18,8 +18,7 @@ __all__ = [
 
 def paired(name: str, y: Any, t: Any) -> tuple[Any, Any]:
     """Predictions and targets as floating Variables whose shapes are meant to go together."""
-    predictions = y if type(y) is Variable else as_operand(y, t if hasattr(t, "shape") else None)
-    y, t = as_input(predictions), as_input(t if type(t) is np.ndarray else as_operand(t, y))
+    y, t = as_input(as_operand(y, t if hasattr(t, "shape") else None)), as_input(as_operand(t, y))
     if y.dtype.kind != "f" or t.dtype.kind != "f":
         dtype = next((v.dtype for v in (y, t) if v.dtype.kind == "f"), np.float64)
         y, t = y.astype(dtype, copy=False), t.astype(dtype, copy=False)

@@ -60,8 +60,7 @@ def _make(reference: Callable[..., Any], work: Callable[..., int] | None, small:
     def call(*args: Any) -> Any:  # a closure, because calling an object costs twice as much
         if type(args[0]) is np.ndarray and args[0].size < small:
             return made.small(*args)
-        result = _dispatch(made, args)
-        return reference(*args) if result is NotImplemented else result
+        return as_large(made, *args)
 
     made = cast(Kernel, call)
     made.reference, made.small, made.tuned, made.work = reference, reference, {}, work

@@ -13,11 +13,8 @@ Shape = tuple[int, ...]
 
 def as_shape(shape: Any) -> Shape:
     """One integer or several, of Python or of NumPy, as a tuple of Python integers."""
-    if type(shape) is not tuple and not (
-        isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
-    ):
-        shape = (shape,)
-    return tuple([n.__index__() for n in shape])
+    several = isinstance(shape, (tuple, Iterable)) and getattr(shape, "ndim", 1) > 0  # tuple: quick
+    return tuple([n.__index__() for n in (shape if several else (shape,))])
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

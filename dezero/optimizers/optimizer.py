@@ -8,7 +8,7 @@ import numpy as np
 
 from dezero import cuda
 from dezero.core.variable import Parameter
-from dezero.core.versions import note_write_in_place
+from dezero.core.versions import note_writes_in_place
 from dezero.cuda import Array
 from dezero.kernels import updates
 from dezero.kernels.dtypes import accumulator
@@ -156,7 +156,7 @@ class Optimizer:
             update(p, g, *args)
         else:
             queue.append((update, p, g, *args))
-        note_write_in_place(p)
+        note_writes_in_place(p)
 
     def keyed_by_id(self) -> dict[str, dict[Parameter, Any]]:
         """The dicts in which a subclass keeps state under `id(param)`, keyed by Parameter instead.

@@ -45,6 +45,8 @@ def test_product_from_zero_a_bias_or_itself(dtype, m, k, n, layout):
     close = {"rtol": 0, "atol": 3000 * np.finfo(dtype).eps}
     run(c, layout(a), layout(b), bias, -1)
     assert_allclose(c, a @ b, **close)
+    run(c, np.repeat(a, 2, axis=1)[:, ::2], layout(b), bias, -1)  # a needs no stride of 1
+    assert_allclose(c, a @ b, **close)
     run(c, layout(a), layout(b), bias, 0)
     assert_allclose(c, a @ b + bias, **close)
     run(c, layout(a), layout(b), c, c.strides[0] // c.itemsize)

@@ -11,15 +11,13 @@ import numpy as np
 
 from dezero.cuda import Array
 from dezero.kernels import attention as kernels
-from dezero.kernels.cpu.jit import inner, is_float
+from dezero.kernels.cpu.jit import ONE, ZERO, inner, is_float
 from dezero.kernels.cpu.simd import TILE_ROWS, advance, multiply_tile, pointer, tile_columns
 from dezero.kernels.cpu.softmax_rows import backward_rows, normalize_rows
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes
 
 _BLOCK: Any = np.intp(4 * TILE_ROWS)  # queries
-_ZERO: Any = np.intp(0)  # not a literal, for each of which Numba would compile a helper anew
-_ONE: Any = np.intp(1)
 
 
 @inner
@@ -94,7 +92,7 @@ def _weights(
     rows, reach = min(_BLOCK, L - first), first + S - L + 1 if causal else S
     keys = min(_round_up(max(reach + rows - 1, 1), TILE_ROWS), S)
     span = _padded(p, keys)
-    _product(p, rows, span, len(kT), qs, qs.shape[1], _ONE, kT, zeros, _ZERO)
+    _product(p, rows, span, len(kT), qs, qs.shape[1], ONE, kT, zeros, ZERO)
     plane = head // heads % mask.shape[0] * mask.shape[1] + head % heads % mask.shape[1]
     for i in range(rows):
         row = advance(pointer(p), i * span)
@@ -116,15 +114,15 @@ def _forward(
     (samples, L, heads, D), (_, S, _, E), one = q.shape, v.shape, q.dtype.type(1)
     Sp, Dp, Ep = _padded(q, S + TILE_ROWS), _padded(q, D), _padded(q, E)
     kT, vs, p = _zeros(q, D, Sp), _zeros(q, S, Ep), _zeros(q, _BLOCK, Sp)
-    qs, ys, zeros = _zeros(q, _BLOCK, Dp), _zeros(q, _BLOCK, Ep), _zeros(q, _ONE, Sp + Ep)
+    qs, ys, zeros = _zeros(q, _BLOCK, Dp), _zeros(q, _BLOCK, Ep), _zeros(q, ONE, Sp + Ep)
     start, stop = share(samples * heads, part, parts)
     for head in range(start, stop):
         _load_transposed(kT, k, head)
-        _load(vs, v, head, _ZERO, S, one)
+        _load(vs, v, head, ZERO, S, one)
         for first in range(0, L, _BLOCK):
             _load(qs, q, head, first, min(_BLOCK, L - first), scale)
             rows, keys, span = _weights(p, qs, kT, zeros, mask, causal, (heads, L, S), head, first)
-            _product(ys, rows, Ep, keys, p, span, _ONE, vs, zeros, _ZERO)
+            _product(ys, rows, Ep, keys, p, span, ONE, vs, zeros, ZERO)
             _store(ys, y, head, first, rows, one)
 
 
@@ -136,26 +134,26 @@ def _backward(
     (samples, L, heads, D), (_, S, _, E), one = q.shape, v.shape, q.dtype.type(1)
     Sp, Dp, Ep = _padded(q, S + TILE_ROWS), _padded(q, D), _padded(q, E)
     kT, vT, ks = _zeros(q, D, Sp), _zeros(q, E, Sp), _zeros(q, S, Dp)
-    p, gp, zeros = _zeros(q, _BLOCK, Sp), _zeros(q, _BLOCK, Sp), _zeros(q, _ONE, Sp + Dp)
+    p, gp, zeros = _zeros(q, _BLOCK, Sp), _zeros(q, _BLOCK, Sp), _zeros(q, ONE, Sp + Dp)
     qs, gqs, gys = _zeros(q, _BLOCK, Dp), _zeros(q, _BLOCK, Dp), _zeros(q, _BLOCK, Ep)
     start, stop = share(samples * heads, part, parts)
     for head in range(start, stop):
         gks, gvs = _zeros(q, Sp, Dp), _zeros(q, Sp, Ep)
         _load_transposed(kT, k, head)
         _load_transposed(vT, v, head)
-        _load(ks, k, head, _ZERO, S, one)
+        _load(ks, k, head, ZERO, S, one)
         for first in range(0, L, _BLOCK):
             _load(qs, q, head, first, min(_BLOCK, L - first), scale)
             rows, keys, span = _weights(p, qs, kT, zeros, mask, causal, (heads, L, S), head, first)
             _load(gys, gy, head, first, rows, one)
-            _product(gp, rows, span, E, gys, Ep, _ONE, vT, zeros, _ZERO)
+            _product(gp, rows, span, E, gys, Ep, ONE, vT, zeros, ZERO)
             backward_rows(pointer(gp), pointer(gp), pointer(p), rows, span, one - one)
-            _product(gvs, keys, Ep, rows, p, _ONE, span, gys, gvs, Ep)
-            _product(gks, keys, Dp, rows, gp, _ONE, span, qs, gks, Dp)
-            _product(gqs, rows, Dp, keys, gp, span, _ONE, ks, zeros, _ZERO)
+            _product(gvs, keys, Ep, rows, p, ONE, span, gys, gvs, Ep)
+            _product(gks, keys, Dp, rows, gp, ONE, span, qs, gks, Dp)
+            _product(gqs, rows, Dp, keys, gp, span, ONE, ks, zeros, ZERO)
             _store(gqs, gq, head, first, rows, scale)
-        _store(gks, gk, head, _ZERO, S, one)
-        _store(gvs, gv, head, _ZERO, S, one)
+        _store(gks, gk, head, ZERO, S, one)
+        _store(gvs, gv, head, ZERO, S, one)
 
 
 def _four_axes(x: Array) -> Array:

@@ -6,11 +6,9 @@ it starts, which is much of the time when a side is as short as a batch; this co
 
 from typing import Any
 
-import numpy as np
-
 from dezero.cuda import Array
 from dezero.kernels.cpu.gemm_tile import multiply_any_tile, pack_square, pack_vector, vector_lanes
-from dezero.kernels.cpu.jit import inner
+from dezero.kernels.cpu.jit import ONE, inner
 from dezero.kernels.cpu.simd import (
     HAS_WIDE_FMA,
     TILE_BYTES,
@@ -20,10 +18,7 @@ from dezero.kernels.cpu.simd import (
     tile_columns,
 )
 
-# Typed, since Numba would compile `gemm` anew for each literal that it is given.
-ZERO: Any = np.intp(0)
-ONE: Any = np.intp(1)
-FROM_ZERO: Any = np.intp(-1)
+FROM_ZERO = -ONE
 
 _DEPTH = 256  # of one block of b,
 _BLOCK_BYTES = 128 << 10  # which stays in the second-level cache

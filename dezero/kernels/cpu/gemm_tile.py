@@ -7,15 +7,19 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES, Vectors, clamp
+from dezero.kernels.cpu.simd import (
+    TILE_BYTES,
+    TILE_ROWS,
+    VECTOR_BYTES,
+    Vectors,
+    add_up_tile,
+    clamp,
+    strided,
+)
 
 _index, _int32 = cgutils.intp_t, cgutils.int32_t
 _MOST = TILE_BYTES // VECTOR_BYTES  # vectors in a row of a tile
 _AHEAD = 6  # rows. They lie too far apart for the processor to foresee them.
-
-
-def _at(builder: Any, base: Any, count: Any, stride: Any) -> Any:
-    return builder.gep(base, [builder.mul(_index(count) if type(count) is int else count, stride)])
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -53,7 +57,7 @@ def pack_vector(typing: Any, to: Any, source: Any, row: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         to, source, row, count = args
         vectors = Vectors.of(builder, to)
-        _prefetch(builder, _at(builder, source, _AHEAD, row))
+        _prefetch(builder, strided(builder, source, _AHEAD, row))
         vectors.store(vectors.load_first(source, count), to)
 
     return numba.void(to, source, numba.intp, numba.intp), generate
@@ -71,8 +75,8 @@ def pack_square(typing: Any, to: Any, source: Any, step: Any, columns: Any, dept
         vectors = Vectors.of(builder, to)
         lanes, lines = vectors.type.count, []
         for i in range(lanes):
-            line = _at(builder, source, clamp(builder, i, columns), step)
-            _prefetch(builder, _at(builder, line, lanes, step))
+            line = strided(builder, source, clamp(builder, i, columns), step)
+            _prefetch(builder, strided(builder, line, lanes, step))
             lines.append(vectors.load_first(line, depth))
         for i, row in enumerate(_transposed(builder, lines)):
             vectors.store(row, to, i * _MOST)
@@ -96,24 +100,18 @@ def multiply_any_tile(
         vectors = Vectors.of(builder, c)
         lanes = vectors.type.count
         lefts, outs, starts = (
-            [_at(builder, base, clamp(builder, i, rows), stride) for i in range(TILE_ROWS)]
+            [strided(builder, base, clamp(builder, i, rows), stride) for i in range(TILE_ROWS)]
             for base, stride in ((a, a_row), (c, c_row), (start, start_row))
         )
 
         def add_up(width: int) -> dict[tuple[int, int], Any]:
-            cells = [(i, j) for i in range(TILE_ROWS) for j in range(width)]
-            sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
-            for i, j in cells:
-                _prefetch(builder, builder.gep(outs[i], [_index(j * lanes)]))
-            with cgutils.for_range(builder, depth) as loop:
-                panel_row = _at(builder, b, loop.index, _index(_MOST * lanes))
-                right = [vectors.load(panel_row, j) for j in range(width)]
-                for i, line in enumerate(lefts):
-                    left = vectors.spread(builder.load(_at(builder, line, loop.index, a_step)))
-                    for j in range(width):
-                        total = vectors.multiply_add(left, right[j], builder.load(sums[i, j]))
-                        builder.store(total, sums[i, j])
-            return {cell: builder.load(total) for cell, total in sums.items()}
+            def left(i: int, p: Any) -> list[Any]:
+                return [vectors.spread(builder.load(strided(builder, lefts[i], p, a_step)))] * width
+
+            for line in outs:
+                for j in range(width):
+                    _prefetch(builder, builder.gep(line, [_index(j * lanes)]))
+            return add_up_tile(vectors, depth, width, b, _index(_MOST * lanes), left)
 
         def finish(sums: dict[tuple[int, int], Any], j: int, count: Any = None) -> None:
             """Write the `j`th vector of each row. Loads precede stores, as rows may repeat."""

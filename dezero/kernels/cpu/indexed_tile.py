@@ -6,7 +6,7 @@ import numba
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES, Vectors, clamp
+from dezero.kernels.cpu.simd import TILE_BYTES, TILE_ROWS, VECTOR_BYTES, Vectors, add_up_tile, clamp
 
 _index = cgutils.intp_t
 
@@ -44,31 +44,22 @@ def multiply_indexed_tile(
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         rows, columns, depth, a, a_rows, a_columns, b, c, c_rows, bias, column, first, _ = args
         c, bias = builder.gep(c, [column]), builder.gep(bias, [column])
-        vectors = Vectors(builder, c.type.pointee, lanes)
+        vectors = Vectors.of(builder, c)
         spill = cgutils.alloca_once(builder, c.type.pointee, TILE_ROWS * most * lanes)
 
         def look_up(base: Any, table: Any, i: Any) -> Any:
             return builder.gep(base, [builder.load(builder.gep(table, [i]))])
 
-        def load_left(element: Any, width: int) -> list[Any]:
-            if paired == numba.none:
-                return [vectors.spread(builder.load(element))] * width
-            return [vectors.load(builder.gep(element, [column]), j) for j in range(width)]
-
         def add_up(width: int) -> dict[tuple[int, int], Any]:
-            cells = [(i, j) for i in range(TILE_ROWS) for j in range(width)]
-            sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
             lines = [look_up(a, a_rows, clamp(builder, i, rows)) for i in range(TILE_ROWS)]
-            with cgutils.for_range(builder, depth) as loop:
-                panel_row = builder.gep(b, [builder.mul(loop.index, _index(most * lanes))])
-                right = [vectors.load(panel_row, j) for j in range(width)]
-                for i, line in enumerate(lines):
-                    for j, left in enumerate(
-                        load_left(look_up(line, a_columns, loop.index), width)
-                    ):
-                        total = vectors.multiply_add(left, right[j], builder.load(sums[i, j]))
-                        builder.store(total, sums[i, j])
-            return {cell: builder.load(total) for cell, total in sums.items()}
+
+            def left(i: int, p: Any) -> list[Any]:
+                element = look_up(lines[i], a_columns, p)
+                if paired == numba.none:
+                    return [vectors.spread(builder.load(element))] * width
+                return [vectors.load(builder.gep(element, [column]), j) for j in range(width)]
+
+            return add_up_tile(vectors, depth, width, b, _index(most * lanes), left)
 
         def store_vectors(sums: dict[tuple[int, int], Any]) -> None:
             lines = [look_up(c, c_rows, clamp(builder, i, rows)) for i in range(TILE_ROWS)]

@@ -19,6 +19,10 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract"},
 }
 
+# Arguments for compiled helpers: Numba would compile one anew for each literal that it is given.
+ZERO: Any = np.intp(0)
+ONE: Any = np.intp(1)
+
 
 class _Cache(FunctionCache):
     """Numba's disk cache, except that loading does not first import the whole compiler.

@@ -7,7 +7,7 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels import linear as kernels
 from dezero.kernels import reduction
-from dezero.kernels.cpu.gemm import gemm, suit
+from dezero.kernels.cpu.gemm import FROM_ZERO, gemm, suit
 from dezero.kernels.cpu.simd import TILE_ROWS, advance, pointer, tile_columns
 from dezero.kernels.cpu.threads import parallel, share, thread_count
 from dezero.kernels.dispatch import tunes
@@ -43,7 +43,7 @@ def _product(a: Array, b: Array, bias: Array | None, shape: Any = None) -> Any:
         return NotImplemented
     y = np.empty(shape or (m, n), a.dtype)
     c = y.reshape(m, n)
-    start, start_row = (c[0], -1) if bias is None else (bias, 0)
+    start, start_row = (c[0], FROM_ZERO) if bias is None else (bias, 0)
     _multiply(m * n * k // 8, c, a, b, start, k, (a_row, a_step, b_row, b_step, start_row))
     return y
 

@@ -7,8 +7,8 @@ import numpy as np
 from dezero.cuda import Array
 from dezero.kernels import recurrent
 from dezero.kernels.cpu.elementary import sigmoid, tanh
-from dezero.kernels.cpu.gemm import FROM_ZERO, ONE, ZERO, gemm, suit
-from dezero.kernels.cpu.jit import jit
+from dezero.kernels.cpu.gemm import FROM_ZERO, gemm, suit
+from dezero.kernels.cpu.jit import ONE, ZERO, jit
 from dezero.kernels.cpu.simd import pointer
 from dezero.kernels.cpu.threads import parallel, share
 from dezero.kernels.dispatch import tunes

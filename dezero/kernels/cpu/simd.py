@@ -1,5 +1,6 @@
 """What Numba lacks for a fast matrix product: pointers, and a tile held in vector registers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -20,6 +21,12 @@ def clamp(builder: Any, i: int, count: Any) -> Any:
     """Emit min(i, count - 1)."""
     inside = builder.icmp_signed("<", count.type(i), count)
     return builder.select(inside, count.type(i), builder.sub(count, count.type(1)))
+
+
+def strided(builder: Any, base: Any, count: Any, stride: Any) -> Any:
+    """Emit the pointer `count` strides after `base`."""
+    count = stride.type(count) if type(count) is int else count
+    return builder.gep(base, [builder.mul(count, stride)])
 
 
 class Vectors:
@@ -78,6 +85,25 @@ class Vectors:
         return self.builder.bitcast(pointer, self.type.as_pointer())
 
 
+def add_up_tile(
+    vectors: Vectors, depth: Any, width: int, b: Any, b_row: Any, left: Callable[..., list[Any]]
+) -> dict[tuple[int, int], Any]:
+    """Emit the loop over a tile's depth. Returns the sums, by row and by vector in the row.
+
+    `left(i, p)` emits the factors of row `i` at depth `p`, one for each of the `width` vectors.
+    """
+    builder, cells = vectors.builder, [(i, j) for i in range(TILE_ROWS) for j in range(width)]
+    sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
+    with cgutils.for_range(builder, depth) as loop:
+        row = strided(builder, b, loop.index, b_row)
+        right = [vectors.load(row, j) for j in range(width)]
+        for i in range(TILE_ROWS):
+            for j, factor in enumerate(left(i, loop.index)):
+                total = vectors.multiply_add(factor, right[j], builder.load(sums[i, j]))
+                builder.store(total, sums[i, j])
+    return {cell: builder.load(total) for cell, total in sums.items()}
+
+
 @intrinsic
 def pointer(typing: Any, array: Any) -> Any:
     """The address of an array's first element. The caller keeps the array alive."""
@@ -134,27 +160,18 @@ def multiply_tile(
     c: Any, c_row: Any, start: Any, start_row: Any,
 ) -> Any:  # fmt: skip
     """One whole tile of c = start + a @ b, for `depth` >= 1. Strides count elements."""
-    cells = [(i, j) for i in range(TILE_ROWS) for j in range(TILE_BYTES // VECTOR_BYTES)]
-    n = numba.intp
+    width, n = TILE_BYTES // VECTOR_BYTES, numba.intp
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         depth, a, a_row, a_step, b, b_row, c, c_row, start, start_row = args
         vectors = Vectors.of(builder, c)
+        lines = [strided(builder, a, i, a_row) for i in range(TILE_ROWS)]
 
-        def row(base: Any, i: Any, stride: Any) -> Any:
-            return builder.gep(base, [builder.mul(stride, stride.type(i) if type(i) is int else i)])
+        def left(i: int, p: Any) -> list[Any]:
+            return [vectors.spread(builder.load(strided(builder, lines[i], p, a_step)))] * width
 
-        sums = {cell: cgutils.alloca_once_value(builder, vectors.type(None)) for cell in cells}
-        lines = [row(a, i, a_row) for i in range(TILE_ROWS)]
-        with cgutils.for_range(builder, depth) as loop:
-            right = {j: vectors.load(row(b, loop.index, b_row), j) for _, j in cells}
-            for i, j in cells:
-                if j == 0:
-                    left = vectors.spread(builder.load(row(lines[i], loop.index, a_step)))
-                total = vectors.multiply_add(left, right[j], builder.load(sums[i, j]))
-                builder.store(total, sums[i, j])
-        for i, j in cells:
-            first = vectors.load(row(start, i, start_row), j)
-            vectors.store(builder.fadd(builder.load(sums[i, j]), first), row(c, i, c_row), j)
+        for (i, j), total in add_up_tile(vectors, depth, width, b, b_row, left).items():
+            first = vectors.load(strided(builder, start, i, start_row), j)
+            vectors.store(builder.fadd(total, first), strided(builder, c, i, c_row), j)
 
     return numba.void(n, a, n, n, b, n, c, n, start, n), generate
