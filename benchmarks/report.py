@@ -1,65 +1,96 @@
-"""Turns the measurements of run.py into Markdown tables."""
+"""Turns the measurements of run.py into Markdown tables.
+
+Measurements are nested by part (a size, or "startup"), then by workload, then by column.
+"""
 
 import numpy as np
 
-TITLES = {
-    "eager": "Eager",
-    "plain": "Eager without `fast`",
-    "compiled": "Compiled",
-    "torch": "PyTorch",
-    "jax": "JAX",
-}
+from benchmarks.frameworks import COLUMNS, OURS
+from benchmarks.workloads import WORKLOADS
 
-LARGE = ("mlp_wide", "cnn", "gpt")  # whose time is mostly matrix products
+MOSTLY_PRODUCTS = ("mlp_wide", "cnn", "gpt", "gpt_train")
 
 
-def speed(result, column, peers):
-    """By round: how many times as fast `column` is as whichever peer has the best median."""
-    peer = min((result[p]["rounds"] for p in peers if p in result), key=np.median)
-    return np.divide(peer, result[column]["rounds"])
+def best_peer(result):
+    """The peer with the least median time, or None if no peer ran."""
+    peers = [column for column in result if column not in OURS]
+    return min(peers, key=lambda peer: np.median(result[peer]["rounds"]), default=None)
+
+
+def speedup(result, column, peer):
+    """The quartiles, over the rounds, of how many times as fast `column` is as `peer`."""
+    return np.percentile(np.divide(result[peer]["rounds"], result[column]["rounds"]), [25, 50, 75])
+
+
+def ratio(result, column, peer):
+    if column not in result or peer not in result:
+        return ""
+    return spread(np.divide(result[peer]["rounds"], result[column]["rounds"]))
 
 
 def spread(ratios):
+    """The median, with the quartiles."""
     low, middle, high = np.percentile(ratios, [25, 50, 75])
     return f"{middle:.2f}× ({low:.2f}–{high:.2f})"
 
 
-def table(corner, results, cells):
-    """A row for each workload. `cells` maps each heading to a function of one workload's result."""
-    rows = [[corner, *cells], ["---"] * (len(cells) + 1)]
-    rows += [[name, *[cell(result) for cell in cells.values()]] for name, result in results.items()]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def table(corner, results, cell, more=None):
+    """A row for each workload, with `cell` of each column's result, then the columns `more`."""
+    cells = {
+        COLUMNS[name].title: lambda result, name=name: cell(result[name]) if name in result else ""
+        for name in COLUMNS
+    }
+    rows = {name: results[name] for name in WORKLOADS if name in results}
+    return grid(corner, rows, cells | (more or {}))
+
+
+def grid(corner, rows, cells):
+    """A table of `cells[title](rows[name])`, without the columns that are empty."""
+    columns = [[corner, "---", *rows]]
+    for title, text_of in cells.items():
+        texts = list(map(text_of, rows.values()))
+        if any(texts):
+            columns.append([title, "---", *texts])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+
+
+def three_digits(x):
+    return np.format_float_positional(x, 3, fractional=False, trim="-")
+
+
+def speed_table(results):
+    ratios = {
+        "Eager over PyTorch": lambda r: ratio(r, "eager", "torch"),
+        "Compiled over the best peer": lambda r: ratio(r, "compiled", best_peer(r)),
+    }
+    return table("ms per step", results, lambda r: three_digits(np.median(r["rounds"])), ratios)
+
+
+def memory_table(results):
+    corner = "Peak MB (whole process)"
+    return table(corner, results, lambda r: f"{r['memory']:.0f} ({r['process']:.0f})")
+
+
+def gemm_table(results):
+    rate = {"GEMM, GFLOP/s": lambda r: f"{next(iter(r.values()))['gflops']:.0f}"}
+    return table("Share of the GEMM rate", results, lambda r: f"{r['gemm_share']:.0%}", rate)
+
+
+def startup_table(results):
+    def seconds(r):
+        return f"{r['warm']:.2f}" + (f" ({r['cold']:.1f})" if "cold" in r else "")
+
+    return table("First 5 steps, s (empty caches)", results, seconds)
 
 
 def sections(results):
-    """The tables by name: speed, memory, startup and, with a large workload on a CPU, gemm."""
-    columns = list(next(iter(results.values())))
-
-    def by_column(cell):
-        return {TITLES[c]: lambda result, c=c: cell(result[c]) for c in columns}
-
-    def startup(r):
-        return f"{r['startup']:.2f}" + (f" ({r['cold']:.1f})" if "cold" in r else "")
-
-    times = by_column(lambda r: f"{np.median(r['rounds']):.3g}")
-    if {"eager", "torch"} <= set(columns):
-        times["Eager over PyTorch"] = lambda r: spread(speed(r, "eager", ["torch"]))
-    if "compiled" in columns and {"torch", "jax"} & set(columns):
-        times["Compiled over the faster peer"] = lambda r: spread(
-            speed(r, "compiled", ["torch", "jax"])
-        )
-    memory = by_column(lambda r: f"{r['memory']:.0f} ({r['process']:.0f})")
-    made = {
-        "speed": table("ms per step", results, times),
-        "memory": table("Peak MB (whole process)", results, memory),
-        "startup": table("First 5 steps, s (empty caches)", results, by_column(startup)),
-    }
-    if large := {name: r for name, r in results.items() if "gemm_share" in r[columns[0]]}:
-        shares = by_column(lambda r: f"{r['gemm_share']:.0%}")
-        shares["GEMM, GFLOP/s"] = lambda r: f"{r[columns[0]]['gflops']:.0f}"
-        made["gemm"] = table("Share of the GEMM rate", large, shares)
-    return made
-
-
-def tables(results):
-    return "\n\n".join(sections(results).values())
+    """The tables by name: one of speed for each size, then gemm, memory and startup."""
+    sizes = [size for size in ("listed", "nearby", "large") if size in results]
+    tables = {size: speed_table(results[size]) for size in sizes}
+    if listed := results.get("listed"):
+        if rated := {name: r for name, r in listed.items() if "gflops" in next(iter(r.values()))}:
+            tables["gemm"] = gemm_table(rated)
+        tables["memory"] = memory_table(listed)
+    if "startup" in results:
+        tables["startup"] = startup_table(results["startup"])
+    return tables

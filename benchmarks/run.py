@@ -1,10 +1,11 @@
-"""Times the workloads beside PyTorch and JAX, in interleaved rounds. Run it on an idle machine."""
+"""Times the workloads beside their peers, in interleaved rounds. Run it on an idle machine."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
+import time
 import timeit
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,23 +14,18 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks import publish, report
+from benchmarks.frameworks import COLUMNS, OURS
 from benchmarks.workloads import WORKLOADS
 
-COLUMNS = {  # the framework, its options, its environment
-    "eager": ("dezero", {}, {}),
-    "plain": ("dezero", {}, {"DEZERO_FAST": "0"}),
-    "compiled": ("dezero", {"compiled": True}, {}),
-    "torch": ("torch", {}, {}),
-    "jax": ("jax", {}, {}),
-}
+LOSS_TOLERANCE = 1e-3
 
 
-def start(column, workload, args, **extra):
-    framework, options, environment = COLUMNS[column]
-    options = json.dumps({**options, "gpu": args.gpu})
-    command = [sys.executable, "-m", "benchmarks.worker", framework, workload, args.size, options]
+def start(column, workload, size, gpu, **variables):
+    device = "gpu" if gpu else "cpu"
+    command = [sys.executable, "-m", "benchmarks.worker", column, workload, size, device]
+    environment = {**os.environ, **dict(COLUMNS[column].environment), **variables}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    return subprocess.Popen(command, env={**os.environ, **environment, **extra}, **pipes)
+    return subprocess.Popen(command, env=environment, **pipes)
 
 
 def answer(worker):
@@ -39,82 +35,113 @@ def answer(worker):
     return json.loads(line)
 
 
-def first_start(column, workload, args):
-    """The seconds that the first steps take with empty disk caches."""
-    with TemporaryDirectory() as empty:
-        caches = {"NUMBA_CACHE_DIR": empty, "DEZERO_HOME": empty}
-        with start(column, workload, args, **caches) as worker:
-            return answer(worker)["startup"]
+def ask(worker, request=""):
+    print(request, file=worker.stdin)
+    return answer(worker)
+
+
+def columns_of(workload, args):
+    return [column for column in args.columns if column in OURS + WORKLOADS[workload].peers]
+
+
+def measure_startup(workload, size, args):
+    """For each column: the seconds of its first steps, and for DeZero also with empty caches."""
+
+    def first_steps(column, **variables):
+        with start(column, workload, size, args.gpu, **variables) as worker:
+            answer(worker)
+            return ask(worker)["startup"]
+
+    results = {}
+    for column in columns_of(workload, args):
+        if column in ("eager", "compiled"):
+            with TemporaryDirectory() as home:
+                cold = first_steps(column, DEZERO_HOME=home)
+                results[column] = {"cold": cold, "warm": first_steps(column, DEZERO_HOME=home)}
+        else:
+            results[column] = {"warm": first_steps(column)}
+    return results
 
 
 def gemm_rate():
     """Multiplications per second in NumPy's product of two large float32 matrices."""
     a = np.ones((1536, 1536), np.float32)
-    return len(a) ** 3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=4))
+    return len(a) ** 3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=3))
 
 
-def add_gemm_shares(results, workload, size, rates):
-    needed = WORKLOADS[workload].module.multiplications(**WORKLOADS[workload].sizes[size])
-    for result in results.values():
-        result["gemm_share"] = np.median(1000 * needed / np.multiply(result["rounds"], rates))
-        result["gflops"] = 2e-9 * np.median(rates)
-
-
-def measure(workload, args):
-    """For each column: its first losses, start-up time, memory, and time per step by round."""
+def measure(name, size, args):
+    """For each column: its memory, and its time per step in each round."""
+    workload = WORKLOADS[name]
+    with_gemm = name in report.MOSTLY_PRODUCTS and size == "listed" and not args.gpu
     with ExitStack() as stack:
-        workers, results = {}, {}
-        for column in args.columns:
-            results[column] = {"rounds": []}
-            if args.cold and column in ("eager", "compiled"):
-                results[column]["cold"] = first_start(column, workload, args)
-                with start(column, workload, args) as worker:  # fills the usual caches
-                    answer(worker)
-            workers[column] = stack.enter_context(start(column, workload, args))
-            results[column].update(answer(workers[column]))
-        expected = results.get("torch", results[args.columns[0]])["losses"]
-        for column, result in results.items():
-            np.testing.assert_allclose(result["losses"], expected, rtol=1e-3, err_msg=column)
-        rates = []
+        # They import and compile side by side, since nothing is timed yet.
+        workers = {
+            column: stack.enter_context(start(column, name, size, args.gpu))
+            for column in columns_of(name, args)
+        }
+        for worker in workers.values():
+            answer(worker)
+        losses = {column: ask(worker)["losses"] for column, worker in workers.items()}
+        expected = losses.get("torch", next(iter(losses.values())))
+        for column in workers:
+            np.testing.assert_allclose(losses[column], expected, LOSS_TOLERANCE, err_msg=column)
+        results, rates = {column: {"rounds": []} for column in workers}, []
         for _ in range(args.rounds):
-            if workload in report.LARGE and not args.gpu:
+            if with_gemm:
                 rates.append(gemm_rate())
             for column, worker in workers.items():
-                print(args.seconds, file=worker.stdin)
-                latest = answer(worker)
+                latest = ask(worker, args.seconds)
                 results[column]["rounds"].append(latest.pop("ms"))
                 results[column].update(latest)
+        for worker in workers.values():  # so that they also end side by side
+            worker.stdin.close()
     if rates:
-        add_gemm_shares(results, workload, args.size, rates)
+        needed = workload.module.multiplications(**workload.sizes[size])
+        for result in results.values():
+            result["gemm_share"] = np.median(1000 * needed / np.multiply(result["rounds"], rates))
+            result["gflops"] = 2e-9 * np.median(rates)
     return results
 
 
-def main():
+def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(WORKLOADS)}")
-    parser.add_argument("--columns", nargs="+", choices=COLUMNS, help="plain is without Numba")
-    parser.add_argument("--size", choices=["listed", "nearby", "large"], default="listed")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--columns", nargs="+", choices=COLUMNS, help="by default all")
+    parser.add_argument("--without", nargs="+", choices=COLUMNS, default=[], help="columns to skip")
+    sizes = ["listed", "nearby", "large"]
+    parser.add_argument("--size", nargs="+", choices=sizes, default=["listed"])
+    parser.add_argument("--rounds", type=int, default=15, help="0 skips the speed and the memory")
     parser.add_argument("--seconds", type=float, default=0.25, help="for each column in a round")
     parser.add_argument("--gpu", action="store_true", help="beside PyTorch on the same card")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the measurements")
-    parser.add_argument("--cold", action="store_true", help="also start with empty disk caches")
-    parser.add_argument("--docs", action="store_true", help="rewrite the docs' tables and chart")
+    parser.add_argument("--cold", action="store_true", help="also time the start of a process")
+    parser.add_argument("--docs", action="store_true", help="update the docs' tables and chart")
     args = parser.parse_args()
-    if args.docs and (args.workloads or args.columns or args.gpu or args.size == "large"):
-        parser.error("--docs takes all workloads and columns on the CPU")
+    if args.docs and (args.gpu or "large" in args.size):
+        parser.error("--docs takes the listed and nearby sizes on the CPU")
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    args.columns = args.columns or (["eager", "compiled", "torch"] if args.gpu else list(COLUMNS))
+    chosen = args.columns or (["eager", "compiled", "torch"] if args.gpu else COLUMNS)
+    args.columns = [column for column in chosen if column not in args.without]
+    return args
 
-    names = [name for name in args.workloads or WORKLOADS if args.size in WORKLOADS[name].sizes]
-    results = {}
-    for name in names:
-        print(f"timing {name}", file=sys.stderr)
-        results[name] = measure(name, args)
-    print(report.tables(results))
+
+def main():
+    args = arguments()
+    jobs = [(size, size, measure) for size in args.size if args.rounds > 0]
+    if args.cold:
+        jobs.append(("startup", args.size[0], measure_startup))
+    results, began = {}, time.perf_counter()
+    for part, size, job in jobs:
+        for name in args.workloads or WORKLOADS:
+            if size in WORKLOADS[name].sizes and columns_of(name, args):
+                print(f"{time.perf_counter() - began:4.0f} s: {name}, {part}", file=sys.stderr)
+                results.setdefault(part, {})[name] = job(name, size, args)
+                if args.docs:  # An interrupted run keeps what it has measured.
+                    publish.record(results)
+    print("\n\n".join(f"{name}\n\n{text}" for name, text in report.sections(results).items()))
     if args.docs:
-        publish.write(results, args.size)
+        publish.write()
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 
-import dezero
+from benchmarks.frameworks import dezero_optimizer
 from benchmarks.workloads import WORKLOADS
 from dezero.distributed import DataParallel, rank, size, total
 
@@ -21,8 +21,7 @@ def trainer(workload, parts, wrap):
     """A function that takes one step on one of `parts` of a batch, and returns its size."""
     weights, batches = workload.module.make(**workload.sizes["listed"])
     model, loss_of = workload.module.in_dezero(weights)
-    kind = {"sgd": dezero.optimizers.SGD, "adam": dezero.optimizers.Adam}[workload.optimizer]
-    optimizer = wrap(kind(workload.lr).setup(model))
+    optimizer = wrap(dezero_optimizer(workload).setup(model))
     own = itertools.cycle([np.array_split(a, parts)[rank() % parts] for a in b] for b in batches)
 
     def step():

@@ -11,7 +11,7 @@ import numpy as np
 
 import dezero
 import dezero.functions as F
-from benchmarks.report import spread, table
+from benchmarks.report import grid, spread
 from dezero.models import MLP
 
 ROUNDS = 9
@@ -81,7 +81,7 @@ def main():
         "Baseline, ms": lambda times: f"{np.median(times[1]):.1f}",
         "Speed-up (quartiles)": lambda times: spread(times[1] / times[0]),
     }
-    print(table("Task", results, cells))
+    print(grid("Task", results, cells))
 
 
 if __name__ == "__main__":

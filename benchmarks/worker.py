@@ -1,20 +1,22 @@
 """Holds one workload in one framework, in a process of its own, and times it on request.
 
-It prints one line of JSON when it is ready, and one for each number of seconds that it reads.
+It answers with a line of JSON: after its first step, which compiles; after the next few, which it
+takes at the first line that it reads; and then for each number of seconds that it reads.
 """
 
 import importlib
 import itertools
 import json
-import os
 import re
 import resource
 import sys
 import time
 from pathlib import Path
 
-from benchmarks import frameworks
+from benchmarks.frameworks import COLUMNS
 from benchmarks.workloads import WORKLOADS
+
+FIRST_STEPS = 5
 
 
 def peak_megabytes():
@@ -22,15 +24,6 @@ def peak_megabytes():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     # On Linux, ru_maxrss would start from the parent's peak.
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10
-
-
-def load(framework):
-    """Import the framework, and what it would import at its first step."""
-    importlib.import_module(framework)
-    if framework == "torch":
-        importlib.import_module("torch._dynamo")  # which its optimizers load
-    elif framework == "dezero" and os.environ.get("DEZERO_FAST") != "0":
-        importlib.import_module("dezero.kernels.dispatch").load_tuned("cpu")
 
 
 def milliseconds(step, batches, seconds):
@@ -41,20 +34,33 @@ def milliseconds(step, batches, seconds):
     return 1000 * elapsed / steps
 
 
-def serve(framework, name, size, options):
-    workload = WORKLOADS[name]
+def answer(**fields):
+    print(json.dumps(fields), flush=True)
+
+
+def serve(column, name, size, device):
+    workload, column = WORKLOADS[name], COLUMNS[column]
     weights, batches = workload.module.make(**workload.sizes[size])
-    load(framework)
+    for module in column.imports:
+        importlib.import_module(module)
     baseline = peak_megabytes()
-    build = getattr(frameworks, f"{framework}_step")
-    step, batches = build(workload, weights, batches, **json.loads(options))
+    step, batches = column.build(workload, weights, batches, gpu=device == "gpu")
     batches, start = itertools.cycle(batches), time.perf_counter()
-    losses = [float(step(*next(batches))) for _ in range(5)]
-    print(json.dumps({"losses": losses, "startup": time.perf_counter() - start}), flush=True)
+    losses = [float(step(*next(batches)))]
+    answer(losses=losses)
+    input()
+    losses += [float(step(*next(batches))) for _ in range(FIRST_STEPS - 1)]
+    answer(losses=losses, startup=time.perf_counter() - start)
+    ms = 0
     for line in sys.stdin:
-        milliseconds(step, batches, float(line) / 2)  # meanwhile the last worker's threads go idle
-        ms, peak = milliseconds(step, batches, float(line)), peak_megabytes()
-        print(json.dumps({"ms": ms, "memory": peak - baseline, "process": peak}), flush=True)
+        seconds = float(line)
+        # The last worker's threads must go idle. Short steps also warm the caches meanwhile.
+        if ms < 1000 * seconds:
+            milliseconds(step, batches, seconds / 2)
+        else:
+            time.sleep(seconds / 2)
+        ms, peak = milliseconds(step, batches, seconds), peak_megabytes()
+        answer(ms=ms, memory=peak - baseline, process=peak)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from dezero import (
+    codegen,
     core,
     core_simple,
     cuda,
@@ -15,6 +16,8 @@ from dezero import (
     optional,
     utils,
 )
+from dezero.codegen.loading import show_config
+from dezero.codegen.threads import get_num_threads, set_num_threads
 from dezero.core import (
     Config,
     Function,
@@ -27,17 +30,28 @@ from dezero.core import (
     test_mode,
     using_config,
 )
-from dezero.core.trees import register_tree
+from dezero.functions.elementwise import arithmetic as _arithmetic
 from dezero.kernels.random import seed
-from dezero.layers import Layer
+from dezero.layers import Buffer, Layer
 from dezero.models import Model
+from dezero.trees import register_tree
 from dezero.utils.profiling import profile
 
 if _typing.TYPE_CHECKING:
-    from dezero import autodiff, compiler, dataloaders, datasets, distributed, training, transforms
+    from dezero import (
+        autodiff,
+        compiler,
+        dataloaders,
+        datasets,
+        distributed,
+        random,
+        training,
+        transforms,
+    )
     from dezero.autodiff import (
         Dual,
         checkpoint,
+        cond,
         custom_jvp,
         custom_vjp,
         detect_anomaly,
@@ -46,18 +60,24 @@ if _typing.TYPE_CHECKING:
         hvp,
         jacobian,
         jvp,
+        scan,
         stop_gradient,
         value_and_grad,
         vjp,
         vmap,
+        while_loop,
     )
     from dezero.compiler import CompileError, Graph, Spec, compile
-    from dezero.dataloaders import DataLoader, SeqDataLoader
+    from dezero.dataloaders import DataLoader, PadCollate, SeqDataLoader, WeightedSampler
     from dezero.datasets import Dataset
+    from dezero.export import export_onnx
     from dezero.training import evaluate, fit, load_checkpoint, predict, save_checkpoint
 
 if optional.under_mpi():  # from here on, an exception on one rank must end the job
     _importlib.import_module("dezero.distributed")
+
+# Programs for the book import `add`, `Add` and the other arithmetic from `dezero.core`.
+vars(core).update({name: getattr(_arithmetic, name) for name in _arithmetic.__all__})
 
 __version__ = "0.1.0"
 is_simple_core = False
@@ -67,16 +87,22 @@ _LATER = {
     "autodiff": (
         *("grad", "value_and_grad", "vjp", "jvp", "Dual", "jacobian", "hessian", "hvp", "vmap"),
         *("checkpoint", "custom_jvp", "custom_vjp", "detect_anomaly", "stop_gradient"),
+        *("scan", "cond", "while_loop"),
     ),
     "compiler": ("CompileError", "Graph", "Spec", "compile"),
-    "dataloaders": ("DataLoader", "SeqDataLoader"),
+    "dataloaders": ("DataLoader", "PadCollate", "SeqDataLoader", "WeightedSampler"),
     "datasets": ("Dataset",),
     "training": ("evaluate", "fit", "load_checkpoint", "predict", "save_checkpoint"),
+    "export": ("export_onnx",),
     "distributed": (),
     "transforms": (),
+    "random": (),
+    "numpy": (),
+    "scipy": (),
 }
 _HOMES = {name: module for module, names in _LATER.items() for name in (module, *names)}
-__all__ = [name for name in (*globals(), *_HOMES) if not name.startswith("_")]
+_NAMED_AFTER_OTHERS = ("numpy", "random", "scipy")  # `from dezero import *` must not hide those
+__all__ = [n for n in (*globals(), *_HOMES) if n[0] != "_" and n not in _NAMED_AFTER_OTHERS]
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -88,4 +114,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES} - {"scipy"})  # `help` loads all these. SciPy is optional.

@@ -1,4 +1,4 @@
 """The core, under the name that the book's middle steps import."""
 
 from dezero.core import *
-from dezero.functions.arithmetic import *
+from dezero.functions.elementwise.arithmetic import *

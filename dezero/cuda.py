@@ -6,9 +6,13 @@ read, so that importing dezero does not import CuPy.
 
 import importlib
 import sys
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 Array: TypeAlias = Any
 """A NumPy array, a CuPy array, or a stand-in for one."""
@@ -29,7 +33,34 @@ def __getattr__(name: str) -> Any:
         module = None
     if name == "cupy":
         return module
-    return module is not None and bool(module.cuda.is_available())
+    return module is not None and module.cuda.is_available() and _has_libraries(module)
+
+
+def _has_libraries(module: Any) -> bool:
+    """CuPy's own wheel finds the card, but cannot compute without the CUDA Toolkit."""
+    try:
+        for library in ("cublas", "curand", "cusolver"):
+            getattr(module.cuda, library)
+    except ImportError as error:
+        warnings.warn(
+            f"dezero leaves the GPU unused, because CuPy cannot load CUDA's libraries ({error}). "
+            "Install them: pip install 'cupy-cuda12x[ctk]', or 'cupy-cuda13x[ctk]' for CUDA 13",
+            stacklevel=3,
+        )
+        return False
+    return True
+
+
+def with_linalg_errors(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, in which CuPy raises LinAlgError as NumPy does, and returns no wrong numbers."""
+
+    def checked(*args: Any) -> T:
+        if (cupyx := sys.modules.get("cupyx")) is None:
+            return function(*args)
+        with cupyx.errstate(linalg="raise"):
+            return function(*args)
+
+    return checked
 
 
 def is_cupy(x: object) -> bool:
@@ -42,7 +73,9 @@ def get_array_module(x: Any) -> Any:
     """`numpy` or `cupy`, whichever holds `x`: an array, a stand-in or a Variable."""
     if type(x) is np.ndarray:
         return np
-    return sys.modules["cupy"] if is_cupy(x) else getattr(x, "array_module", np)
+    if is_cupy(x):
+        return sys.modules["cupy"]
+    return getattr(x, "array_makers", None) or getattr(x, "array_module", np)
 
 
 def as_numpy(x: Any) -> Array:

@@ -4,6 +4,8 @@ import importlib
 import os
 from typing import Any
 
+MPI_VARIABLES = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
+
 
 def require(module: str, extra: str) -> Any:
     """Import `module`, or raise an ImportError that names the extra that supplies it."""
@@ -18,4 +20,4 @@ def require(module: str, extra: str) -> Any:
 
 def under_mpi() -> bool:
     """Whether `mpiexec`, or a launcher like it, started this process."""
-    return not os.environ.keys().isdisjoint(("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE"))
+    return not os.environ.keys().isdisjoint(MPI_VARIABLES)

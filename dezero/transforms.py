@@ -12,6 +12,7 @@ import numpy as np
 
 from dezero import cuda, optional
 from dezero.cuda import Array
+from dezero.dtypes import as_float, is_integer
 
 Image: TypeAlias = Any
 """A `PIL.Image.Image`."""
@@ -125,7 +126,7 @@ class Normalize(_ArrayTransform):
         self.mean, self.std = mean, std
 
     def apply(self, x: Array, lead: int) -> Array:
-        x = x if x.dtype.kind == "f" else x.astype(np.float64)
+        x = as_float(x)
         y = x - self._operand(self.mean, x, lead)
         y /= self._operand(self.std, x, lead)
         return y
@@ -190,6 +191,166 @@ class RandomHorizontalFlip(_ArrayTransform):
         return np.where(cuda.get_array_module(x).asarray(flip), x[..., ::-1], x)
 
 
+class RandomCrop(_ArrayTransform):
+    """Cuts `size` out of an image, or an array (..., H, W), at a random place.
+
+    First it adds `padding` pixels of the value `fill` on every side.
+    """
+
+    def __init__(self, size: Any, padding: int = 0, fill: float = 0) -> None:
+        if not isinstance(padding, int | np.integer) or padding < 0:
+            raise ValueError(f"RandomCrop: padding must be a number of pixels, not {padding!r}")
+        self.size, self.padding, self.fill = as_size("RandomCrop", size), padding, fill
+
+    def __call__(self, x: Any) -> Any:
+        if hasattr(x, "shape"):
+            return self.apply(x, 0)
+        left, top = self._corners((), *_image(self, x).size) - self.padding
+        result = x.crop((0, 0, *self.size))  # of the same mode and palette
+        bands = len(x.getbands())
+        result.paste(self.fill if bands == 1 else (self.fill,) * bands, (0, 0, *self.size))
+        result.paste(x, (-int(left), -int(top)))
+        return result
+
+    def apply(self, x: Array, lead: int) -> Array:
+        if x.ndim - lead < 2:
+            raise ValueError(f"RandomCrop: needs (..., H, W), not {x.shape[lead:]}")
+        corners = self._corners(x.shape[:lead], x.shape[-1], x.shape[-2])
+        xp, (width, height) = cuda.get_array_module(x), self.size
+        sides = [(0, 0)] * (x.ndim - 2) + [(self.padding, self.padding)] * 2
+        padded = xp.pad(x, sides, constant_values=self.fill)
+        result = xp.empty((*x.shape[:-2], height, width), x.dtype)
+        for i in np.ndindex(x.shape[:lead]):
+            left, top = corners[i]
+            result[i] = padded[i][..., top : top + height, left : left + width]
+        return result
+
+    def _corners(self, shape: tuple[int, ...], width: int, height: int) -> Array:
+        room = np.array([width, height]) + 2 * self.padding - self.size
+        if room.min() < 0:
+            raise ValueError(
+                f"RandomCrop: cannot cut {self.size} out of {(width, height)} with padding "
+                f"{self.padding}. Sizes are (width, height), and arrays are (C, H, W)"
+            )
+        return (np.random.random_sample((*shape, 2)) * (room + 1)).astype(int)
+
+
+class RandomResizedCrop:
+    """Cuts a random box out of an image, or an array (..., H, W), and stretches it to `size`.
+
+    Args:
+        size: Of the result.
+        scale: The least and the most of the area that the box covers.
+        ratio: The least and the most of its width divided by its height.
+        mode: One of Pillow's resampling filters.
+    """
+
+    def __init__(
+        self, size: Any, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3), mode: int = BILINEAR
+    ) -> None:
+        self.size, self.mode = as_size("RandomResizedCrop", size), mode
+        for name, bounds in {"scale": scale, "ratio": ratio}.items():
+            if np.shape(bounds) != (2,) or not 0 < bounds[0] <= bounds[1] < math.inf:
+                raise ValueError(
+                    f"RandomResizedCrop: {name} must be (least, most), above 0, not {bounds!r}"
+                )
+        self.scale, self.ratio = scale, ratio
+
+    def __call__(self, x: Any) -> Any:
+        if not hasattr(x, "shape"):
+            return self._stretch(_image(self, x), self._box(*x.size))
+        if x.ndim < 2:
+            raise ValueError(f"RandomResizedCrop: needs (..., H, W), not {x.shape}")
+        box = self._box(x.shape[-1], x.shape[-2])
+        planes = cuda.as_numpy(x).reshape(-1, *x.shape[-2:]).astype(np.float32)
+        y = np.array([self._stretch(pillow().fromarray(plane), box) for plane in planes])
+        y = y.round().clip(planes.min(), planes.max()) if is_integer(x.dtype) else y
+        return cuda.get_array_module(x).asarray(y.reshape(x.shape[:-2] + y.shape[1:]), x.dtype)
+
+    def _stretch(self, image: Image, box: tuple[int, ...]) -> Image:
+        return image.crop(box).resize(self.size, self.mode)
+
+    def _box(self, width: int, height: int) -> tuple[int, ...]:
+        for _ in range(10):
+            area = width * height * np.random.uniform(*self.scale)
+            ratio = math.exp(np.random.uniform(*np.log(self.ratio)))
+            w, h = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+            if 0 < w <= width and 0 < h <= height:
+                left, top = np.random.randint(width - w + 1), np.random.randint(height - h + 1)
+                return left, top, left + w, top + h
+        # No box has fitted, so take the largest in the middle whose ratio is allowed.
+        w = min(width, math.ceil(height * self.ratio[1]))
+        h = min(height, math.ceil(width / self.ratio[0]))
+        return (width - w) // 2, (height - h) // 2, (width + w) // 2, (height + h) // 2
+
+
+class ColorJitter:
+    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    It takes an RGB or gray image, or an array (C, H, W) of uint8, or of floats in [0, 1].
+
+    Args:
+        brightness: The factor is drawn from 1 ± this, or from a pair (least, most).
+        contrast: The same.
+        saturation: The same.
+        hue: The turn of the colour wheel is drawn from ± this, which is at most 0.5, or a pair.
+    """
+
+    def __init__(
+        self, brightness: Any = 0, contrast: Any = 0, saturation: Any = 0, hue: Any = 0
+    ) -> None:
+        self.ranges: dict[str, tuple[float, float]] = {}
+        given = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        for name, amount in (given | {"hue": hue}).items():
+            middle, least, most = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
+            low, high = (
+                amount if np.ndim(amount) else (max(middle - amount, least), middle + amount)
+            )
+            if not least <= low <= high <= most:
+                raise ValueError(f"ColorJitter: {name}={amount} is no range in [{least}, {most}]")
+            if not low == high == middle:
+                self.ranges[name] = low, high
+
+    def __call__(self, x: Any) -> Any:
+        if not hasattr(x, "shape"):
+            image = x if _image(self, x).mode == "L" else convert(x, "RGB")
+            return ToPIL()(self(ToArray(np.uint8)(image)))
+        white = 255 if x.dtype == np.uint8 else 1
+        if x.ndim != 3 or len(x) not in (1, 3) or not 0 <= x.min() <= x.max() <= white:
+            raise ValueError(
+                f"ColorJitter: needs (1 or 3, H, W) of uint8 or in [0, 1], not {x.dtype} {x.shape} "
+                f"in [{x.min()}, {x.max()}]. Put it before ToArray, ToFloat and Normalize"
+            )
+        y = x.astype(np.float32) / white
+        for name in np.random.permutation(list(self.ranges)):
+            amount = np.random.uniform(*self.ranges[name])
+            if name == "hue":
+                y = _turn_hue(y, amount) if len(y) == 3 else y
+                continue
+            gray = y[0] if len(y) == 1 else 0.299 * y[0] + 0.587 * y[1] + 0.114 * y[2]
+            neutral = {"brightness": 0, "contrast": gray.mean(), "saturation": gray}[name]
+            y = (neutral + amount * (y - neutral)).clip(0, 1)
+        return ((y * white).round() if white > 1 else y).astype(x.dtype)
+
+
+def _turn_hue(rgb: Array, turn: float) -> Array:
+    """Hue counts sixths of the wheel. A pixel's largest and smallest channel keep their values."""
+    (r, g, b), top = rgb, rgb.max(axis=0)
+    chroma = top - rgb.min(axis=0)
+    hue = np.where(top == r, g - b, np.where(top == g, b - r + 2 * chroma, r - g + 4 * chroma))
+    hue = hue / np.maximum(chroma, 1e-12) + 6 * turn
+    places = np.stack([(hue + start) % 6 for start in (5, 3, 1)])
+    return top - chroma * np.minimum(places, 4 - places).clip(0, 1)
+
+
+def may_draw(transform: Transform) -> bool:
+    """False if `transform` is known to draw no random numbers."""
+    if type(transform) is Compose:
+        return any(map(may_draw, transform.transforms))
+    fixed = (ToArray, Normalize, Flatten, AsType, ToInt)
+    return transform is not identity and type(transform) not in fixed
+
+
 def batched(transform: Transform) -> Transform | None:
     """What transforms a whole batch of arrays as `transform` does each; None if nothing does.
 
@@ -199,7 +360,7 @@ def batched(transform: Transform) -> Transform | None:
     call = type(given).__call__
     if transform is identity or call is ToArray.__call__:
         return identity
-    if call in (_ArrayTransform.__call__, RandomHorizontalFlip.__call__):
+    if call in (_ArrayTransform.__call__, RandomHorizontalFlip.__call__, RandomCrop.__call__):
         return functools.partial(given.apply, lead=1)
     if call is Compose.__call__:
         parts: list[Any] = [batched(part) for part in given.transforms]
@@ -209,15 +370,16 @@ def batched(transform: Transform) -> Transform | None:
 
 def convert(image: Image, mode: str) -> Image:
     """`image.convert(mode)`, but 16 bits are scaled to 8, where Pillow would clip them."""
-    if image.mode.startswith("I;16") and not mode.startswith(("I", "F")):
-        image = pillow().fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    wide = image.mode.startswith("I;16") or (image.mode == "I" and np.max(image) > 255)
+    if wide and not mode.startswith(("I", "F")):
+        image = pillow().fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
     return image.convert(mode)
 
 
 def as_size(name: str, size: Any) -> tuple[int, int]:
     """One positive integer or two as (width, height)."""
     sides = np.ravel(size)
-    if sides.dtype.kind not in "iu" or len(sides) not in (1, 2) or sides.min() < 1:
+    if not is_integer(sides.dtype) or len(sides) not in (1, 2) or sides.min() < 1:
         raise ValueError(
             f"{name}: size must be a positive integer or (width, height), not {size!r}"
         )

@@ -5,7 +5,6 @@ By default the text is the language reference that comes with Python, so nothing
 
 import argparse
 import sys
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -16,6 +15,7 @@ import dezero
 import dezero.functions as F
 from dezero.models import GPT
 from dezero.optimizers import AdamW, ClipGrad, CosineDecay, WarmUp
+from dezero.utils.storage import user_path
 
 FULL = {"context_size": 64, "dim": 128, "heads": 4, "layers": 3}
 QUICK = {"context_size": 16, "dim": 24, "heads": 2, "layers": 1}
@@ -59,7 +59,7 @@ def evaluate(model, windows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, metavar="FILE", help="a text to learn from")
+    parser.add_argument("--text", type=user_path, metavar="FILE", help="a text to learn from")
     parser.add_argument("--steps", type=int, help="by default 2000, or 150 with --quick")
     parser.add_argument("--prompt", help="what to continue; by default, the text's first character")
     parser.add_argument("--seed", type=int, default=0)

@@ -5,7 +5,6 @@ The data are downloaded once, unless --data names a folder that holds the four I
 
 import argparse
 import sys
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -16,6 +15,7 @@ import dezero.layers as L
 from dezero.datasets import ArrayDataset, FashionMNIST
 from dezero.optimizers import Adam, CosineDecay, WarmUp
 from dezero.transforms import Compose, Normalize, ToFloat
+from dezero.utils.storage import user_path
 
 
 class CNN(dezero.Model):
@@ -74,7 +74,7 @@ def train(model, train_set, test_set, epochs):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of IDX files")
+    parser.add_argument("--data", type=user_path, metavar="DIR", help="a folder of IDX files")
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quick", action="store_true", help="learn drawn bars instead, offline")

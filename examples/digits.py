@@ -7,7 +7,6 @@ folder of IDX files, such as MNIST or Fashion-MNIST.
 import argparse
 import math
 import sys
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,6 +17,8 @@ import dezero.functions as F
 from dezero.datasets import ArrayDataset, load_idx
 from dezero.models import MLP
 from dezero.optimizers import Adam
+from dezero.utils.figures import save_figure
+from dezero.utils.storage import user_path
 
 
 def bundled_digits():
@@ -80,15 +81,15 @@ def plot_history(history, path):
     losses.legend()
     accuracy.plot(epochs, 100 * history[:, 2], color="C1")
     accuracy.set(xlabel="epoch", ylabel="%", title="Accuracy on held-out images")
-    figure.savefig(path)
+    save_figure(figure, path)
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of IDX files")
+    parser.add_argument("--data", type=user_path, metavar="DIR", help="a folder of IDX files")
     parser.add_argument("--epochs", type=int, help="by default 30, or 10 with --data")
     parser.add_argument("--seed", type=int, default=0, help="fixes the split and the weights")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the pictures go")
+    parser.add_argument("--out", type=user_path, default="out", help="where the pictures go")
     args = parser.parse_args(argv)
     if args.epochs is not None and args.epochs < 1:
         parser.error("--epochs must be at least 1")

@@ -6,7 +6,6 @@ An episode earns 1 for each step that the pole stays up, 500 at most. Random pla
 import argparse
 import copy
 from collections import deque
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -17,6 +16,8 @@ import dezero
 import dezero.functions as F
 from dezero.models import MLP
 from dezero.optimizers import Adam
+from dezero.utils.figures import save_figure
+from dezero.utils.storage import user_path
 
 DISCOUNT, BATCH = 0.98, 64
 EXPLORATION = 2000  # steps over which the share of random actions falls to 5%
@@ -93,7 +94,7 @@ def main():
         "--quick", action="store_const", dest="steps", const=2500, help="fewer steps"
     )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the picture goes")
+    parser.add_argument("--out", type=user_path, default="out", help="where the picture goes")
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
@@ -108,7 +109,7 @@ def main():
     axes = figure.subplots()
     axes.plot(list(scores), list(scores.values()), ".-")
     axes.set(xlabel="step", ylabel="mean return", ylim=(0, 510))
-    figure.savefig(args.out / "dqn_returns.png")
+    save_figure(figure, args.out / "dqn_returns.png")
     print(f"wrote {args.out / 'dqn_returns.png'}")
 
 

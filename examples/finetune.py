@@ -19,6 +19,7 @@ import dezero.layers as L
 from dezero.datasets import ArrayDataset, ImageFolder
 from dezero.models import ResNet
 from dezero.optimizers import Adam, CosineDecay
+from dezero.utils.storage import atomic_write, user_path
 
 
 def draw_shapes(folder, count=20):
@@ -72,13 +73,13 @@ def train(model, train_set, held_out, epochs, lr):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, help="by default, drawn shapes")
+    parser.add_argument("folder", nargs="?", type=user_path, help="by default, drawn shapes")
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="a name or a folder")
     parser.add_argument("--size", type=int, default=224, help="of the images, in pixels")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the weights go")
+    parser.add_argument("--out", type=user_path, default="out", help="where the weights go")
     parser.add_argument(
         "--quick", action="store_true", help="small images, random weights, offline"
     )
@@ -102,7 +103,8 @@ def main(argv=None):
         except (OSError, ValueError) as error:
             sys.exit(f"error: {error}")
     model.save_weights(args.out / "finetuned.safetensors")
-    (args.out / "classes.json").write_text(json.dumps(images.classes))
+    with atomic_write(args.out / "classes.json") as file:
+        file.write(json.dumps(images.classes, ensure_ascii=False).encode())
     print(f"wrote {args.out / 'finetuned.safetensors'} and {args.out / 'classes.json'}")
 
 

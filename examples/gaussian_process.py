@@ -1,13 +1,14 @@
 """Fit a Gaussian process to noisy data: SciPy maximises a likelihood that is plain NumPy code."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.optimize import minimize
 
 import dezero
+from dezero.utils.figures import save_figure
+from dezero.utils.storage import user_path
 
 NOISE = 0.2
 
@@ -43,7 +44,7 @@ def predict(log_scales, x, y, grid):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fit 40 points, not 150")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the picture goes")
+    parser.add_argument("--out", type=user_path, default="out", help="where the picture goes")
     args = parser.parse_args()
 
     rng = np.random.default_rng(0)
@@ -71,7 +72,7 @@ def main():
     axes.plot(x, y, "k.", label="data")
     axes.legend()
     args.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.out / "gaussian_process.png")
+    save_figure(figure, args.out / "gaussian_process.png")
     print(f"wrote {args.out / 'gaussian_process.png'}")
 
 

@@ -1,12 +1,12 @@
 """What vae.py and gan.py share: their options, their images, and a picture of the results."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from dezero.datasets import load_idx
+from dezero.utils.storage import atomic_write, user_path
 
 
 def setup(description):
@@ -15,10 +15,10 @@ def setup(description):
         description=description,
         epilog="Without --data, the images are the 1,797 digits that come with scikit-learn.",
     )
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of IDX files")
+    parser.add_argument("--data", type=user_path, metavar="DIR", help="a folder of IDX files")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the pictures go")
+    parser.add_argument("--out", type=user_path, default="out", help="where the pictures go")
     parser.add_argument("--quick", action="store_true", help="train for a few seconds only")
     args = parser.parse_args()
     if args.epochs is not None and args.epochs < 1:
@@ -51,5 +51,8 @@ def save_grid(rows, shape, path):
     grid = np.vstack([np.hstack(row) for row in np.pad(images, [(0, 0), (0, 0), (1, 1), (1, 1)])])
     picture = Image.fromarray((255 * (1 - grid)).astype(np.uint8))
     zoom = max(800 // picture.width, 1)
-    picture.resize((zoom * picture.width, zoom * picture.height), Image.NEAREST).save(path)
+    with atomic_write(path) as file:
+        picture.resize((zoom * picture.width, zoom * picture.height), Image.NEAREST).save(
+            file, "PNG"
+        )
     print(f"wrote {path}")

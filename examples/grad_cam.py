@@ -5,7 +5,6 @@ Each of the last feature maps is weighted by the mean gradient of a class's logi
 
 import argparse
 import sys
-from pathlib import Path
 
 import numpy as np
 from matplotlib import cbook
@@ -15,6 +14,8 @@ import dezero
 import dezero.functions as F
 from dezero.datasets import read_image
 from dezero.models import ResNet
+from dezero.utils.figures import save_figure
+from dezero.utils.storage import user_path
 
 
 def grad_cam(model, maps, label):
@@ -37,15 +38,17 @@ def plot(x, panels, path):
         axes.imshow(picture.mean(axis=2), cmap="gray", **frame)
         axes.imshow(evidence, "inferno", alpha=0.6, interpolation="bicubic", clim=(0, 1), **frame)
         axes.set(title=title, xticks=[], yticks=[])
-    figure.savefig(path)
+    save_figure(figure, path)
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", nargs="?", type=Path, help="by default, matplotlib's sample photo")
+    parser.add_argument(
+        "image", nargs="?", type=user_path, help="by default, matplotlib's sample photo"
+    )
     parser.add_argument("--model", default="timm/resnet18.a1_in1k", help="a name or a folder")
     parser.add_argument("--classes", type=int, nargs="+", metavar="ID", help="by default the top 3")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the picture goes")
+    parser.add_argument("--out", type=user_path, default="out", help="where the picture goes")
     parser.add_argument(
         "--quick", action="store_true", help="a small image, random weights, offline"
     )

@@ -20,6 +20,7 @@ import dezero.functions as F
 from dezero.datasets import ImageFolder, load_image
 from dezero.models import MLP
 from dezero.optimizers import Adam
+from dezero.utils.storage import atomic_write, user_path
 
 LOSSES = {
     "cross-entropy": F.softmax_cross_entropy,
@@ -57,7 +58,8 @@ def draw(folder, count):
                     centre + np.outer((-1, 1), radii * (1, slope)) + np.random.normal(0, 2, (2, 2))
                 )
                 pen.line(ends.ravel().tolist(), fill=ink, width=width)
-        image.save(path)
+        with atomic_write(path) as file:
+            image.save(file, "PNG")
 
 
 def read(folder, size):
@@ -142,24 +144,24 @@ def arguments():
     commands, count = parser.add_subparsers(required=True), positive(int)
 
     command = commands.add_parser("train", help="learn from a folder, and save one file")
-    command.add_argument("folder", nargs="?", type=Path)
+    command.add_argument("folder", nargs="?", type=user_path)
     command.add_argument("--hidden", nargs="*", type=count, default=[64], help="layer widths")
     command.add_argument("--lr", type=positive(float), default=0.002, help="Adam's rate")
     command.add_argument("--epochs", type=count, help="50 by default")
     command.add_argument("--loss", choices=LOSSES, type=str.lower, default="cross-entropy")
     command.add_argument("--size", type=count, default=16, help="images are scaled to this square")
     command.add_argument("--seed", type=int, default=0)
-    command.add_argument("--out", type=Path, default=Path("out/classifier.npz"))
+    command.add_argument("--out", type=user_path, default="out/classifier.npz")
     command.add_argument("--quick", action="store_true", help="fewer drawings and epochs")
     command.set_defaults(run=train)
 
     command = commands.add_parser("predict", help="print the probability of each class")
-    command.add_argument("model", type=Path)
-    command.add_argument("images", nargs="+", type=Path)
+    command.add_argument("model", type=user_path)
+    command.add_argument("images", nargs="+", type=user_path)
     command.set_defaults(run=predict, seed=None)
 
     command = commands.add_parser("draw", help="write new circles and crosses to a folder")
-    command.add_argument("folder", type=Path)
+    command.add_argument("folder", type=user_path)
     command.add_argument("--count", type=count, default=5, help="of each")
     command.add_argument("--seed", type=int)
     command.set_defaults(run=lambda args: draw(args.folder, args.count))

@@ -5,7 +5,6 @@ to check the result.
 """
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,6 +14,8 @@ import dezero
 import dezero.functions as F
 from dezero.models import MLP
 from dezero.optimizers import Adam
+from dezero.utils.figures import save_figure
+from dezero.utils.storage import user_path
 
 DAMPING, FREQUENCY = 1.0, 8.0
 
@@ -57,7 +58,7 @@ def train(model, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="train for 300 steps, not 2,000")
-    parser.add_argument("--out", type=Path, default=Path("out"), help="where the picture goes")
+    parser.add_argument("--out", type=user_path, default="out", help="where the picture goes")
     args = parser.parse_args()
 
     np.random.seed(0)
@@ -74,7 +75,7 @@ def main():
     axes.set(xlabel="t", ylabel="u")
     axes.legend()
     args.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(args.out / "pinn.png")
+    save_figure(figure, args.out / "pinn.png")
     print(f"wrote {args.out / 'pinn.png'}")
 
 

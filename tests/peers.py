@@ -18,7 +18,7 @@ def assert_matches_torch(ours, theirs, *arrays, second_order=True, tolerance=1e-
         assert_allclose(got.data, want, tolerance, tolerance * max(abs(want).max(), 1))
 
     def weighted(ys, zs):
-        weights = [np.random.randn(*y.shape).astype(y.dtype) for y in ys]
+        weights = [np.random.standard_normal(y.shape).astype(y.dtype) for y in ys]
         return (
             sum((np.sin(y) * w).sum() for y, w in zip(ys, weights, strict=True)),
             sum((z.sin() * torch.tensor(w)).sum() for z, w in zip(zs, weights, strict=True)),

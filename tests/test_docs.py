@@ -1,13 +1,15 @@
 """Runs the Python blocks of each page in order, as one script in an empty folder.
 
 A block that cannot run everywhere follows a line such as `<!-- needs: gpu -->`. Those that need
-the network run with `-m published`; those for MPI run as one rank.
+the network run with `-m published`; those for MPI run as one rank. A block may also need one of
+the PACKAGES, and then runs if that is installed.
 """
 
 import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from dezero import cuda
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n+)?```python\n(.*?)^```", re.M | re.S)
+PACKAGES = ("einops", "onnxruntime", "pandas")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
@@ -26,9 +29,9 @@ def pages(need=None):
 
 
 def run(blocks, folder, *available):
-    available = {"", "mpi", *available, *["gpu"] * cuda.gpu_enable}
+    available = {"", "mpi", *available, *["gpu"] * cuda.gpu_enable, *filter(find_spec, PACKAGES)}
     for needs, code in blocks:
-        assert needs in ("", "gpu", "mpi", "network")
+        assert needs in ("", "gpu", "mpi", "network", *PACKAGES)
         compile(code, "a block", "exec")
     script = folder / "page.py"
     script.write_text("\n".join(code for needs, code in blocks if needs in available), "utf-8")

@@ -1,6 +1,7 @@
 """The package as a whole: its layering, what it loads, and how it installs."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def test_imports_point_one_way():
 
 def test_a_small_script_loads_nothing_heavy():
     loaded = python("-c", SMALL_SCRIPT + "print(*sys.modules)", cwd=ROOT).split()
-    heavy = {"numba", "llvmlite", "cupy", "PIL", "matplotlib", "mpi4py", "scipy", "torch", "pooch"}
+    heavy = {"llvmlite", "cupy", "PIL", "matplotlib", "mpi4py", "scipy", "torch", "pooch"}
     assert not heavy.intersection(loaded)
 
 
@@ -57,6 +58,21 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(site)}
     used = python("-c", SMALL_SCRIPT + "print(dezero.__file__)", cwd=tmp_path, env=environment)
     assert Path(used.strip()).is_relative_to(site)
+
+
+def test_only_the_dtype_policy_reads_a_dtypes_kind():
+    """bfloat16 is of kind "V". Code generators are exempt: they turn dtypes into machine types."""
+    exempt = ("dtypes.py", "codegen/", "kernels/gpu/")
+    pattern = re.compile(r"dtype\S*\.(kind|char)\b|issubdtype|np\.float16")
+    assert pattern.search('x.dtype.kind == "f"') and pattern.search("np.dtype(t).char")
+    found = [
+        f"{path}: {line.strip()}"
+        for path in (ROOT / "dezero").rglob("*.py")
+        if not path.relative_to(ROOT / "dezero").as_posix().startswith(exempt)
+        for line in path.read_text(encoding="utf-8").splitlines()
+        if pattern.search(line)
+    ]
+    assert not found, "ask dezero.dtypes instead"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import re
 import runpy
 import tracemalloc
 from pathlib import Path
@@ -38,4 +39,5 @@ def test_explains_and_checks_itself(step):
 
 
 def test_no_step_is_missing():
-    assert [int(step.stem[4:]) for step in STEPS] == list(range(1, max(len(STEPS), 60) + 1))
+    listed = re.findall(r"\(step(\d+)\.py\)", (ROOT / "steps/README.md").read_text("utf-8"))
+    assert {*map(int, listed), *range(1, 68)} == {int(step.stem[4:]) for step in STEPS}

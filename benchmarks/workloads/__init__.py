@@ -1,8 +1,8 @@
 """The workloads, each at its listed size, at a nearby one and, for a GPU, at a large one.
 
-A workload's module has four functions. `make(**sizes)` gives `(weights, batches)` as NumPy
+In a workload's module, `make(**sizes)` gives `(weights, batches)` as NumPy
 arrays, which every framework gets alike. `in_dezero`, `in_torch` and `in_jax` take the weights
-and give `(model, loss_of)`; frameworks.py builds the training step from those. The large ones add
+and give `(model, loss_of)`; frameworks.py builds the step from those. Some add
 `multiplications(**sizes)`, the number that the matrix products of one step need.
 """
 
@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 class Workload(NamedTuple):
     kind: str
-    optimizer: str
+    optimizer: str | None  # None for inference
     lr: float
     sizes: dict
+    peers: tuple[str, ...] = ("torch", "torch.compile", "jax")
 
     @property
     def module(self):
@@ -69,6 +70,7 @@ WORKLOADS = {
             "listed": {"sizes": (1, 32, 32, 32, 1), "points": 256},
             "nearby": {"sizes": (1, 40, 40, 40, 1), "points": 200},
         },
+        peers=("torch", "jax"),  # torch.compile has no second derivatives
     ),
     "gpt": Workload(
         "gpt",
@@ -79,5 +81,86 @@ WORKLOADS = {
             "nearby": {"layers": 3, "width": 120, "heads": 5, "ids": (10, 90), "vocabulary": 100},
             "large": {"layers": 6, "width": 768, "heads": 12, "ids": (16, 512), "vocabulary": 8192},
         },
+    ),
+    "sequence": Workload(
+        "sequence",
+        "adam",
+        1e-3,
+        {
+            "listed": {"sizes": (64, 128, 128), "directions": 2, "steps": 50, "batch": 32},
+            "nearby": {"sizes": (100, 300), "directions": 1, "steps": 70, "batch": 20},
+        },
+        peers=("torch",),  # torch.compile leaves nn.LSTM as it is
+    ),
+    "unet": Workload(
+        "unet",
+        "adam",
+        1e-4,
+        {
+            "listed": {"image": (3, 64, 64), "channels": (16, 32, 64), "classes": 4, "batch": 8},
+            "nearby": {
+                "image": (1, 96, 80),
+                "channels": (24, 40, 80, 96),
+                "classes": 2,
+                "batch": 3,
+            },
+        },
+        peers=("torch", "torch.compile"),
+    ),
+    "graph": Workload(
+        "graph",
+        "adam",
+        1e-3,
+        {
+            "listed": {"nodes": 5000, "edges": 50_000, "sizes": (32, 64, 64), "attention": False},
+            "nearby": {
+                "nodes": 3000,
+                "edges": 20_000,
+                "sizes": (50, 40, 40, 40),
+                "attention": True,
+            },
+        },
+        peers=("torch", "torch.compile"),
+    ),
+    "resnet_train": Workload(
+        "images",
+        "adamw",
+        1e-5,
+        {
+            "listed": {"network": "resnet18", "image": (128, 128), "batch": 16},
+            "nearby": {"network": "resnet18", "image": (112, 144), "batch": 20, "width": 0.875},
+            "large": {"network": "resnet50", "image": (224, 224), "batch": 64},
+        },
+        peers=("torch", "torch.compile"),
+    ),
+    "mobile_train": Workload(
+        "images",
+        "adamw",
+        1e-5,
+        {
+            "listed": {"network": "mobile", "image": (128, 128), "batch": 16},
+            "nearby": {"network": "mobile", "image": (160, 144), "batch": 12, "width": 0.75},
+        },
+        peers=("torch", "torch.compile"),
+    ),
+    "gpt_train": Workload(
+        "gpt",
+        "adamw",
+        1e-4,
+        {
+            "listed": {"layers": 6, "width": 384, "heads": 6, "ids": (4, 256), "vocabulary": 8192},
+            "nearby": {"layers": 5, "width": 400, "heads": 5, "ids": (5, 200), "vocabulary": 7000},
+        },
+        peers=("torch", "torch.compile"),
+    ),
+    "resnet_infer": Workload(
+        "images",
+        None,
+        0.0,
+        {
+            "listed": {"network": "resnet50", "image": (224, 224), "batch": 1},
+            "nearby": {"network": "resnet50", "image": (200, 176), "batch": 2, "width": 0.875},
+        },
+        peers=("torch", "torch.compile", "onnxruntime"),
     ),
 }

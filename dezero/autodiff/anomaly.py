@@ -1,6 +1,6 @@
 """Stops at the first NaN or infinity, and says where it came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from dezero.autodiff.custom import CustomJVP, CustomVJP
 from dezero.core.config import Observer, observing
+from dezero.core.node import Node
 from dezero.core.variable import raw
-from dezero.tracing.batched import concrete
-from dezero.tracing.errors import users_line
+from dezero.ir.batched import concrete
+from dezero.ir.errors import users_line
 
 
 class _Watch(Observer):
@@ -20,31 +21,30 @@ class _Watch(Observer):
         self.allow_infinity = allow_infinity
         self.steps: list[Any] = []  # the Functions whose backward is running
 
-    def enter(self, function: Any) -> None:
-        if function.inputs:
-            self.steps.append(function)
-
-    def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def forward(self, function: Any, xs: Sequence[Node], ys: Sequence[Node]) -> None:
         function._line = users_line()
-        if fault := self._fault(outputs):
+        if fault := self._fault([y.data for y in ys]):
             if self.steps:
                 self._raise_for_gradient(self.steps[-1], fault)
-            shapes = ", ".join(str(x.shape) for x in inputs)
-            given = self._fault(inputs)
+            shapes = ", ".join(str(np.shape(x.data)) for x in xs)
+            given = self._fault([x.data for x in xs])
             cause = f"an input already held {given}" if given else "its inputs were finite"
             raise FloatingPointError(
                 f"detect_anomaly: {_name(function)} gave {fault} in the forward pass; {cause} "
                 f"(shapes {shapes}). It was called at{function._line}"
             )
 
-    def backward(self, function: Any, gxs: Sequence[Any]) -> None:
+    def backward(self, function: Any, pull: Callable[..., Any], *args: Any) -> Any:
+        self.steps.append(function)
+        try:
+            gxs = pull(*args)
+        finally:
+            self.steps.pop()
         if fault := self._fault(gxs):
             self._raise_for_gradient(function, fault)
-        while self.steps and self.steps.pop() is not function:
-            pass
+        return gxs
 
     def _raise_for_gradient(self, function: Any, fault: str) -> None:
-        self.steps.clear()
         line = getattr(function, "_line", None)
         origin = (
             f"It was called at{line}"

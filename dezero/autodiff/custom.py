@@ -16,17 +16,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dezero import cuda
-from dezero.autodiff.boundary import Tree, agree, derivatives_like, float_dtype, is_numeric
+from dezero import cuda, dtypes, trees
+from dezero.autodiff.arguments import Tree, agree, derivatives_like, float_dtype, is_numeric
+from dezero.autodiff.arrays import like_arrays
+from dezero.autodiff.border import inside_transform, on_plain_values
 from dezero.autodiff.forward import Pushing
 from dezero.autodiff.reverse import transposed
-from dezero.core import trees
-from dezero.core.config import current, using_state
-from dezero.core.operation import opaque
+from dezero.core.backward import BackwardPass
+from dezero.core.config import compiled_call
+from dezero.core.function import Opaque
+from dezero.core.node import Node
 from dezero.core.operators import ArrayLike
+from dezero.core.user_backward import Followed, as_view, follow
 from dezero.core.variable import Variable, as_input, as_operand, raw
 from dezero.cuda import Array
-from dezero.tracing.batched import reopened
+from dezero.ir.batched import reopened
 
 Rule = Callable[..., tuple[Any, Callable[..., Any]]]
 
@@ -48,7 +52,7 @@ class _Custom(Pushing):
         """The rule's output, with this node behind its floating leaves."""
         inputs = [self.arguments[i] for i in self.in_places]
         self.arguments = [raw(x) for x in self.arguments]
-        with using_state(transforms=0, exposed=False):
+        with on_plain_values():
             output, self.linear = self._call_rule(self.arguments)
         leaves, self.out_structure = trees.flatten(output)
         if not inputs and not any(map(_moves, leaves)):
@@ -60,7 +64,7 @@ class _Custom(Pushing):
             )
         leaves = [as_operand(raw(y)) if _is_floating(y) else raw(y) for y in leaves]
         self.results, self.out_places = leaves, [i for i, y in enumerate(leaves) if _is_floating(y)]
-        outputs = trees.contents(self(*inputs)) if self.out_places else []
+        outputs = trees.contents(like_arrays(self(*inputs), inputs)) if self.out_places else []
         return trees.unflatten(self.out_structure, _placed(leaves, self.out_places, outputs))
 
     def _call_rule(self, arguments: Sequence[Any]) -> tuple[Any, Callable[..., Any]]:
@@ -90,11 +94,12 @@ class _Custom(Pushing):
         """`apply` on raw values or, so that the result has the right derivatives, on Variables."""
         with reopened(self.results):
             if not on_variables:
-                with using_state(transforms=0, exposed=False):
+                with on_plain_values():
                     return [raw(d) for d in self.apply(self.linear, list(map(raw, derivatives)))]
+            inputs, outputs = list(map(follow, inputs)), list(map(follow, outputs))
             moving = [x for x in inputs if _moves(x)]
             # Errors mean code that needs raw values. A real fault is raised again by the last run.
-            with using_state(exposed=True, transforms=current().transforms + 1):
+            with inside_transform(variable_class=Followed):
                 with suppress(Exception):
                     linear = self._traced(inputs, outputs) if moving else self.linear
                     return self._connected(self.apply(linear, derivatives), ())
@@ -129,7 +134,8 @@ class _Custom(Pushing):
         )
 
         def connected(d: Any) -> Any:  # a factor, because a transpose would drop a term
-            return d * opaque(np.ones_like(raw(d)), message, unknown) if unknown else as_input(d)
+            d = d * Opaque(np.ones_like(raw(d)), message)(*unknown) if unknown else as_input(d)
+            return Variable.new_handle(d._node)  # one that is not Followed
 
         return [None if d is None else connected(d) for d in results]
 
@@ -152,10 +158,12 @@ class CustomVJP(_Custom):
         what = f"{self.title}'s result"
         return _picked(self.arguments, self.in_places, self.in_structure, gxs, what)
 
-    def pull(self, needs: Any, gys: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
-        return self.derive(gys, inputs, outputs, create_graph)
+    def pull(self, backward: BackwardPass, needs: Any, gys: Any, xs: Any, ys: Any) -> Any:
+        gxs = self.derive(gys, _variables(xs), _variables(ys), backward.create_graph)
+        return list(map(as_view, gxs))
 
-    def push(self, tangents: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
+    def push(self, tangents: Any, xs: Any, ys: Any, create_graph: bool) -> Any:
+        inputs, outputs = _variables(xs), _variables(ys)
         at = inputs if create_graph else [x.detach() for x in inputs]
         pushforward = transposed(
             lambda gys: self.derive(gys, at, outputs, True), outputs, self.title
@@ -174,10 +182,11 @@ class CustomJVP(_Custom):
         what = f"{self.title}'s result"
         return _picked(self.results, self.out_places, self.out_structure, dy, what)
 
-    def push(self, tangents: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
-        return self.derive(tangents, inputs, outputs, create_graph)
+    def push(self, tangents: Any, xs: Any, ys: Any, create_graph: bool) -> Any:
+        return self.derive(tangents, _variables(xs), _variables(ys), create_graph)
 
-    def pull(self, needs: Any, gys: Any, inputs: Any, outputs: Any, create_graph: bool) -> Any:
+    def pull(self, backward: BackwardPass, needs: Any, gys: Any, xs: Any, ys: Any) -> Any:
+        inputs, outputs, create_graph = _variables(xs), _variables(ys), backward.create_graph
         at = inputs if create_graph else [x.detach() for x in inputs]
         with reopened(self.results):
             likes = [x if need else None for x, need in zip(inputs, needs, strict=True)]
@@ -209,12 +218,16 @@ class CustomJVP(_Custom):
                 )
 
 
+def _variables(nodes: Sequence[Node]) -> list[Variable]:
+    return list(map(Variable.new_handle, nodes))
+
+
 def _moves(x: Any) -> bool:
     return isinstance(x, Variable) and x._carries_derivative()
 
 
 def _is_floating(x: Any) -> bool:
-    return is_numeric(x) and as_operand(x).dtype.kind == "f"
+    return is_numeric(x) and dtypes.is_differentiable(as_operand(x).dtype)
 
 
 def _cells(function: Any) -> list[CellType]:
@@ -237,11 +250,17 @@ def _filled(values: Sequence[Any], places: Sequence[int], given: Sequence[Any]) 
     return list(map(derivative, values, _placed([None] * len(values), places, given)))
 
 
-def _picked(values: Sequence[Any], places: Sequence[int], *checked: Any) -> list[Any]:
+def _picked(
+    values: Sequence[Any], places: Sequence[int], structure: Any, tree: Tree, what: str
+) -> list[Any]:
     """The derivatives at `places`, out of a tree that the user's code returned."""
     wanted = _placed([None] * len(values), places, [values[i] for i in places])
-    found = derivatives_like(wanted, *checked)
+    found = derivatives_like(wanted, structure, tree, what, real_part=True)
     return [found[i] for i in places]
+
+
+def _run(kind: type[_Custom], rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tree:
+    return kind(rule, args, kwargs).run()
 
 
 def _decorate(kind: type[_Custom], rule: Rule) -> Callable[..., Any]:
@@ -250,7 +269,9 @@ def _decorate(kind: type[_Custom], rule: Rule) -> Callable[..., Any]:
 
     @functools.wraps(rule, updated=())
     def function(*args: Any, **kwargs: Any) -> Any:
-        return kind(rule, args, kwargs).run()
+        if (call := compiled_call.get()) and call.takes(rule):
+            return call.run(rule, _run, kind, rule, args, kwargs)
+        return _run(kind, rule, args, kwargs)
 
     return function
 
@@ -261,6 +282,8 @@ def custom_vjp(rule: Rule) -> Callable[..., Any]:
     `rule(*args)` gets raw values and returns `(output, pullback)`. `pullback(cotangent)` returns
     a tuple with one entry per argument, in its structure and shapes; None stands for no gradient.
     Arguments and output may be trees. Keyword arguments are settings, which get no gradient.
+    Complex cotangents and gradients are the conjugates of those of `vjp`, so that the pullback of
+    a holomorphic function is the same as for real numbers.
 
     >>> from dezero import grad
     >>> @custom_vjp

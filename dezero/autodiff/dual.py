@@ -4,14 +4,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dezero import cuda
-from dezero.autodiff.boundary import Caller, zeros_for
+from dezero import cuda, dtypes
+from dezero.autodiff.arguments import Caller, zeros_for
 from dezero.autodiff.forward import Tangents
 from dezero.core.function import Function
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import Variable, as_input, as_operand, raw
 from dezero.cuda import Array
-from dezero.kernels.dtypes import as_float
+from dezero.dtypes import as_float
 from dezero.kernels.reduction import broadcasts_to
 
 
@@ -41,6 +41,8 @@ class Dual(ArrayLike):
             dx = as_input(as_operand(dx, self.values()))
             if not broadcasts_to(dx.shape, self.shape):
                 raise ValueError(f"Dual: dx has shape {dx.shape} where {self.shape} belongs")
+            if dtypes.is_complex(dx.dtype) and not dtypes.is_complex(self.dtype):
+                raise TypeError(f"Dual: dx is {dx.dtype}, so x must be complex too: add 0j")
             self._dx = np.broadcast_to(dx, self.shape).astype(self.dtype)
 
     @property
@@ -56,15 +58,7 @@ class Dual(ArrayLike):
     def _shown(self, part: Any) -> Any:
         if self._variables:
             return part
-        return part._data[()] if type(part._data) is np.ndarray else part._data
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._x.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._x.dtype
+        return part._raw[()] if type(part._raw) is np.ndarray else part._raw
 
     @property
     def array_module(self) -> Any:
@@ -87,22 +81,20 @@ class Dual(ArrayLike):
                 return [_paired(output, level) for output in y]
             return _paired(y, level)
 
-    def __float__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _border(self) -> NoReturn:
         raise TypeError(
             "converting a Dual to a number or an array would drop its derivative. Use NumPy's "
             "functions on it (np.sin, not math.sin; np.stack joins several), or take .x"
         )
-
-    __array__ = __float__
 
     def __repr__(self) -> str:
         return f"Dual({self.x!s}, {self.dx!s})"
 
 
 def _paired(y: Variable, level: Tangents) -> Any:
-    if y.dtype.kind != "f":
+    if not dtypes.is_differentiable(y.dtype):
         return raw(y)
-    dual, tangent = object.__new__(Dual), level.of(y) if level.tracks(y) else None
+    dual, tangent = object.__new__(Dual), level.of(y) if level.tracks(y._node) else None
     dual._variables = level.caller.variables
     connected = level.caller.differentiates
     dual._x = y if connected else y.detach()

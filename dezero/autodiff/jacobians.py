@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dezero import cuda
+from dezero import cuda, dtypes, trees
+from dezero.autodiff.arguments import Caller, Tree, derivatives_like, float_dtype, select, zeros_for
 from dezero.autodiff.batching import batch, unbatch
-from dezero.autodiff.boundary import Caller, Tree, derivatives_like, float_dtype, select, zeros_for
-from dezero.autodiff.reverse import Recording, grad, transposed
-from dezero.core import trees
-from dezero.core.backward import between
+from dezero.autodiff.partial import between
+from dezero.autodiff.reverse import Recording, grad, gradients, transposed
 from dezero.core.variable import Variable, as_input, constant
-from dezero.tracing.batched import BatchingError, Level, concrete
+from dezero.ir.batched import BatchingError, Level, concrete
 
 _ELEMENTS = 1 << 22
 """A pass takes as many rows at once as keep its largest gradient near this size."""
@@ -27,14 +26,23 @@ Linear = Callable[[Sequence[Any], bool], Sequence[Any]]
 def _images(
     linear: Linear, spaces: Sequence[Variable], i: int, rows: int, graph: bool
 ) -> list[Any]:
-    """What `linear` makes of each unit vector of `spaces[i]`, `rows` at a time, stacked."""
+    """What `linear` makes of each unit vector of `spaces[i]`, `rows` at a time, stacked.
+
+    A complex element has two, 1 and i. Their images are real, and become one complex number.
+    """
     x, parts = spaces[i], []
 
-    def image(unit: Any) -> Sequence[Any]:
+    def along(unit: Any) -> Sequence[Any]:
         return linear([unit if j == i else None for j in range(len(spaces))], graph)
 
+    def image(unit: Any) -> Sequence[Any]:
+        if not dtypes.is_complex(x.dtype):
+            return along(unit)
+        pairs = zip(along(unit), along(1j * unit), strict=True)
+        return [None if real is None else real + 1j * imag for real, imag in pairs]
+
     if x.size == 1:
-        found = image(np.ones_like(x._data, float_dtype(x)))
+        found = image(np.ones_like(x._raw, float_dtype(x)))
         return [y if y is None else y[None].copy() for y in found]
     for start in range(0, max(x.size, 1), rows):
         level = Level(min(rows, x.size - start))
@@ -54,11 +62,18 @@ def _images(
 def _blocks(call: Recording, graph: bool) -> list[list[Any]]:
     """For each output and each target, their block of the Jacobian with one side flat, or None."""
     xs, ys = call.targets, call.outputs
-    sizes = [concrete(v._data).size for v in between(set(xs), ys, call.since)]
+    if all(any(dtypes.is_complex(x.dtype) for x in side) for side in (xs, ys)):
+        raise TypeError(
+            "jacobian: a complex result has no single derivative by a complex argument, and "
+            "likewise a real one has no Hessian. Use jvp or hvp, or take real arguments: for a "
+            "holomorphic f, jacobian(lambda h: f(z + h)) at a real h = 0 is f'(z)"
+        )
+    nodes = between([x._node for x in xs], [y._node for y in ys])
+    sizes = [concrete(node.data).size for node in nodes]
     rows = max(1, _ELEMENTS // max(1, *sizes))
     if sum(y.size for y in ys) > max(rows, _TALL * sum(x.size for x in xs)):
         try:
-            pushforward = transposed(lambda gys: call.pull_targets(gys, True), ys, "jacobian")
+            pushforward = transposed(lambda gys: gradients(ys, gys, xs, True), ys, "jacobian")
             columns = [_images(pushforward, xs, i, rows, graph) for i in range(len(xs))]
             return [
                 [None if c[j] is None else np.moveaxis(c[j], 0, -1) for c in columns]
@@ -76,6 +91,7 @@ def jacobian(
 
     For an input of shape I and an output of shape O the result has shape O + I. For trees, each
     leaf of the output holds a tree like the argument. `argnums` and `has_aux` are as for `grad`.
+    Either the inputs or the outputs may be complex, but not both.
 
     >>> jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -98,11 +114,12 @@ def jacobian(
 
 
 def _shaped(block: Any, y: Variable, x: Any) -> Variable | None:
-    if not isinstance(x, Variable) or x._data is None:
+    if not isinstance(x, Variable) or x._raw is None:
         return zeros_for(x)
+    dtype = np.result_type(float_dtype(x), 1j) if dtypes.is_complex(y.dtype) else float_dtype(x)
     if block is None:
-        return constant(np.zeros_like(x._data, float_dtype(x), shape=y.shape + x.shape))
-    return as_input(block).reshape(y.shape + x.shape).astype(float_dtype(x), copy=False)
+        return constant(np.zeros_like(x._raw, dtype, shape=y.shape + x.shape))
+    return as_input(block).reshape(y.shape + x.shape).astype(dtype, copy=False)
 
 
 def hessian(

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from dezero.autodiff.boundary import (
+from dezero import dtypes, trees
+from dezero.autodiff.arguments import (
     Caller,
     Tree,
     as_value,
     derivatives_like,
     float_dtype,
+    handed_over,
     is_fixed,
     select,
+    settled,
     split_aux,
     zeros_for,
 )
-from dezero.core import trees
-from dezero.core.backward import backpropagate
-from dezero.core.config import current, using_state
+from dezero.autodiff.border import inside_transform
+from dezero.autodiff.partial import PartialPass, node_of
+from dezero.core.config import using_state
 from dezero.core.variable import Variable, as_input, constant, raw
-from dezero.core.versions import clock
 
 
 class Recording:
@@ -36,47 +38,40 @@ class Recording:
     ) -> None:
         leaves, self.in_structure = trees.flatten(argument)
         self.inputs = [caller.admit(x, name) for x in leaves]
-        self.targets = [
-            x for x, leaf in zip(self.inputs, leaves, strict=True) if not is_fixed(leaf)
-        ]
+        pairs = zip(self.inputs, leaves, strict=True)
+        self.targets = [x for x, leaf in pairs if not is_fixed(leaf)]
         for x in self.targets:
             x.requires_grad = True
-        self.since = clock.tick()
-        with using_state(enable_backprop=True, record=True, transforms=current().transforms + 1):
-            result = f(trees.unflatten(self.in_structure, self.inputs))
-            output, self.aux = split_aux(result, has_aux, name)
+        with inside_transform(enable_backprop=True, record=True) as border:
+            result = f(trees.unflatten(self.in_structure, handed_over(self.inputs, leaves)))
+            output, self.aux = split_aux(settled(result), has_aux, name)
             leaves, self.out_structure = trees.flatten(output)
             self.outputs = [as_value(y, f"{name}: the function's result") for y in leaves]
+            border.check(self.outputs)
 
     def pull(self, cotangents: Sequence[Any], create_graph: bool) -> list[Any]:
         """A gradient for each leaf of the argument, from a cotangent or None for each output."""
-        found = gradients(self.outputs, cotangents, self.targets, self.since, create_graph)
-        return [
-            as_input(found[x]) if isinstance(x, Variable) and x in found else zeros_for(x)
-            for x in self.inputs
-        ]
+        found = self.pull_targets(cotangents, create_graph)
+        by_id = {id(x): gx for x, gx in zip(self.targets, found, strict=True) if gx is not None}
+        return [as_input(by_id[id(x)]) if id(x) in by_id else zeros_for(x) for x in self.inputs]
 
     def pull_targets(self, cotangents: Sequence[Any], create_graph: bool) -> list[Any]:
         """A gradient for each target, with None for zero."""
-        found = gradients(self.outputs, cotangents, self.targets, self.since, create_graph)
-        return [found.get(x) for x in self.targets]
+        seeds = list(map(dtypes.conjugated, cotangents))
+        found = gradients(self.outputs, seeds, self.targets, create_graph)
+        return list(map(dtypes.conjugated, found))
 
 
 def gradients(
-    outputs: Sequence[Any],
-    cotangents: Sequence[Any],
-    targets: Sequence[Variable],
-    since: int,
-    create_graph: bool,
-    masked: bool = False,
-) -> dict[Variable, Any]:
-    """The gradient of each target that `outputs` depend on: Variables if `create_graph`."""
-    seeds: dict[Variable, Any] = {}
-    for y, gy in zip(outputs, cotangents, strict=True):
-        if gy is not None and isinstance(y, Variable):
-            gy = as_input(gy) if create_graph else raw(gy)
-            seeds[y] = seeds[y] + gy if y in seeds else gy
-    return backpropagate(seeds, create_graph, targets=targets, since=since, masked=masked)
+    outputs: Sequence[Any], cotangents: Sequence[Any], targets: Sequence[Any], create_graph: bool
+) -> list[Any]:
+    """For each target its gradient, a Variable if `create_graph`; None where there is none.
+
+    Complex cotangents and gradients are conjugated, as they are inside a backward pass.
+    """
+    nodes = list(map(node_of, targets))
+    backward = PartialPass(list(map(node_of, outputs)), list(filter(None, nodes)), create_graph)
+    return list(map(backward.gradients(cotangents).get, nodes))
 
 
 def transposed(
@@ -87,12 +82,11 @@ def transposed(
     `linear` takes a Variable like each floating Variable of `likes`, and None for the rest. The
     transpose takes a value or None for each of its results, and `create_graph`.
     """
-    floating = [isinstance(x, Variable) and x.dtype.kind == "f" for x in likes]
+    floating = [isinstance(x, Variable) and dtypes.is_differentiable(x.dtype) for x in likes]
     probes = [
-        Variable(np.zeros_like(x._data)) if use else None
+        Variable(np.zeros_like(x._raw)) if use else None
         for x, use in zip(likes, floating, strict=True)
     ]
-    targets, since = [u for u in probes if u is not None], clock.tick()
     # Only the graph is wanted. Its values may well be 0 * inf.
     with using_state(enable_backprop=True, record=True), np.errstate(invalid="ignore"):
         images = linear(probes)
@@ -107,8 +101,7 @@ def transposed(
             None if v is None or image is None else np.broadcast_to(v, image.shape)
             for image, v in zip(images, values, strict=False)
         ]
-        found = gradients(images[: len(seeds)], seeds, targets, since, create_graph)
-        return [None if u is None else found.get(u) for u in probes]
+        return gradients(images[: len(seeds)], seeds, probes, create_graph)
 
     return transpose
 
@@ -129,9 +122,9 @@ def value_and_grad(
         caller = Caller.passing(args, kwargs)
         call = Recording(*select(fun, argnums, args, kwargs, "grad"), caller, has_aux, "grad")
         y = _scalar_output(call)
-        grads = call.pull([np.ones_like(y._data, float_dtype(y))], caller.differentiates)
+        grads = call.pull([np.ones_like(y._raw, float_dtype(y))], caller.differentiates)
         if caller.differentiates:  # two gradients may be one Variable, or a read-only view
-            grads = [g if g is None or g._data is None else _own(g) for g in grads]
+            grads = [g if g is None or g._raw is None else _own(g) for g in grads]
         value = (caller.release(y), caller.release_tree(call.aux)) if has_aux else caller.release(y)
         return value, caller.release_all(call.in_structure, grads)
 
@@ -154,6 +147,11 @@ def _scalar_output(call: Recording) -> Variable:
         raise TypeError(
             f"grad: the function must return one number, not shape {call.outputs[0].shape}. "
             "Sum its result, or use jacobian or vjp"
+        )
+    if dtypes.is_complex(call.outputs[0].dtype):
+        raise TypeError(
+            f"grad: the function must return a real number, not {call.outputs[0].dtype}. Take "
+            "y.real, y.imag or abs(y), or use jvp or vjp"
         )
     return call.outputs[0]
 
@@ -207,6 +205,6 @@ def vjp(fun: Callable[..., Any], *primals: Tree, has_aux: bool = False) -> tuple
         gys = derivatives_like(call.outputs, call.out_structure, cotangent, "vjp: the cotangent")
         return user.release_all(call.in_structure, call.pull(gys, user.differentiates))
 
-    ys = call.outputs if caller.variables else [constant(y._data.copy()) for y in call.outputs]
+    ys = call.outputs if caller.variables else [constant(y._raw.copy()) for y in call.outputs]
     output = caller.release_all(call.out_structure, ys)
     return (output, pullback, caller.release_tree(call.aux)) if has_aux else (output, pullback)

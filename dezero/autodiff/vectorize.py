@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from dezero import dtypes, trees
+from dezero.autodiff.arguments import Caller, Tree, is_numeric, settled
+from dezero.autodiff.arrays import like_arrays, other_argument, traced
 from dezero.autodiff.batching import batch, unbatch
-from dezero.autodiff.boundary import Caller, Tree, is_numeric
-from dezero.core import trees
 from dezero.core.config import Observer, observing
-from dezero.core.variable import Variable, as_operand, raw
+from dezero.core.operators import ArrayLike
+from dezero.core.variable import Variable, as_operand, constant, raw
+from dezero.ir.batched import Batched, Level, levels
 from dezero.kernels import indexing
-from dezero.tracing.batched import Batched, Level, levels
+from dezero.random import Draw
 
 
 class _Table(np.ndarray[Any, Any]):
@@ -33,6 +36,17 @@ class _Table(np.ndarray[Any, Any]):
         return array.view(np.ndarray)[()] if return_scalar else array.view(np.ndarray)
 
 
+class Mapped(Observer):
+    """Gives each example its own noise. Under any Observer, compiled functions run eagerly."""
+
+    def __init__(self, level: Level) -> None:
+        self.level = level
+
+    def enter(self, function: Any) -> None:
+        if isinstance(function, Draw):
+            function.levels.append(self.level)
+
+
 class _Argument:
     """One argument of a mapped call. `fronts` holds its mapped leaves, batch axis first."""
 
@@ -48,12 +62,23 @@ class _Argument:
 
     def example(self, level: Level, has_index: bool) -> Tree:
         """The argument as one example sees it. A shared Layer stays itself, and keeps its state."""
-        new = {i: batch(x, level) for i, x in self.fronts.items()}
+        new = {i: _example(x, level) for i, x in self.fronts.items()}
         for i, x in enumerate(self.leaves):
             if has_index and i not in new and type(x) is np.ndarray and x.ndim:
                 new[i] = x.view(_Table)
+            elif i not in new and self.structure is None:
+                new[i] = other_argument(x)
         leaves = [new.get(i, x) for i, x in enumerate(self.leaves)]
         return trees.unflatten(self.structure, leaves) if new else self.tree
+
+
+def _example(x: Any, level: Level) -> Any:
+    """What the function gets for a mapped array. It may write into that."""
+    if isinstance(x, ArrayLike):
+        return like_arrays(batch(x, level), x)
+    if dtypes.is_differentiable(x.dtype):
+        return traced(constant(batch(x, level)))
+    return batch(x.copy(), level)
 
 
 def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -83,11 +108,11 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         arguments = [_Argument(tree, axes) for tree, axes in pairs]
         fronts = [x for argument in arguments for x in argument.fronts.values()]
         level = Level(_common_size(fronts))
-        has_index = any(x.dtype.kind in "iu" for x in fronts)
+        has_index = any(dtypes.is_integer(x.dtype) for x in fronts)
         try:
             *positional, keywords = [argument.example(level, has_index) for argument in arguments]
-            with observing(Observer()):  # a compiled function then runs operation by operation
-                leaves, structure = trees.flatten(fun(*positional, **keywords))
+            with observing(Mapped(level)):
+                leaves, structure = trees.flatten(settled(fun(*positional, **keywords)))
         finally:
             level.open = False
         axes = _axes(structure, out_axes, "out_axes")
@@ -141,7 +166,7 @@ def _collected(y: Any, axis: int | None, level: Level) -> Any:
     """One result of all examples, in memory of its own."""
     if type(y) is _Table:
         y = y.view(np.ndarray)
-    if not is_numeric(y) or (isinstance(y, Variable) and y._data is None):
+    if not is_numeric(y) or (isinstance(y, Variable) and y._raw is None):
         return y
     if axis is None:
         if level in levels(raw(y)):

@@ -1,118 +1,62 @@
-"""`compile`: chooses, call by call, between a captured variant, a new capture and an eager run."""
+"""Chooses, call by call, between a captured variant of a function, a new one and an eager run."""
 
 import contextlib
 import functools
-import itertools
-import sys
 import warnings
 from collections.abc import Callable
-from operator import attrgetter
-from types import FunctionType, MethodType
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numpy as np
-
-from dezero import cuda
+from dezero import cuda, trees
 from dezero.autodiff.dual import Dual
-from dezero.compiler import backend
-from dezero.compiler.capture import Build, Unsettled, capture, tracing_lock
+from dezero.compiler.capture import Build, Unsettled, capture
 from dezero.compiler.guards import EAGER, MISS
-from dezero.compiler.holders import Memory
-from dezero.compiler.state import Unscanned
-from dezero.core import trees
-from dezero.core.config import current
+from dezero.compiler.holders import Memory, NewArrays
+from dezero.compiler.long_loops import LONG_LOOP, may_scan, steps_of
+from dezero.compiler.opaque import EagerCall, ShapesUnknown, culprit
+from dezero.core.config import compiled_call, current, observing
 from dezero.core.variable import Variable
-from dezero.kernels.dispatch import Kernel
+from dezero.ir import CompileError, Program
+from dezero.ir.errors import Unfollowed, users_line
+from dezero.ir.replay import replay
+from dezero.ir.tracer import Keep, active
 from dezero.layers import Layer
-from dezero.tracing import CompileError, Program
-from dezero.tracing.errors import users_line
-from dezero.tracing.replay import replay
-from dezero.tracing.tracer import Keep, active
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_VARIANTS = 32
 """The captures that one function keeps. The one that was used longest ago gives way."""
 
-_MAX_SIGNATURES = 1024
-_PROMPT = 8  # So many misses with one signature are each traced; later ones ever more rarely.
-_PATIENCE = 128  # After `_PROMPT` traces, a signature must miss so often to be worth another.
-_SETTLING = 3  # So many calls in a row may create state.
+MAX_IMMEDIATE_TRACES = 8
+"""So many traces are made as soon as they are needed. One costs as much as hundreds of calls."""
+
+PATIENCE = 128
+"""After those, calls of one kind must run eagerly so often to be worth another."""
+
+MAX_UNSETTLED_CALLS = 3
+"""So many calls in a row may create state."""
+
+MAX_SIGNATURES = 1024
 
 
-def compile(fun: F) -> F:
-    """`fun` as native code, with the same results and the same effects.
+class _Signature:
+    """What is known of the calls in one mode whose arguments are of the same kinds.
 
-    `fun` may be a whole training step. Its first call runs as usual, its second is traced, and from
-    then on the trace runs, for as long as shapes, modes and Python values allow. Parameters,
-    gradients, optimizer state and rates are found without being listed. Results are detached
-    copies.
-
-    >>> from dezero import Parameter
-    >>> w = Parameter(np.array(0.0))
-    >>> @compile
-    ... def step(target):
-    ...     loss = (w - target) ** 2
-    ...     w.cleargrad()
-    ...     loss.backward()
-    ...     w.data -= 0.25 * w.grad.data
-    ...     return loss
-    >>> [step(np.array(8.0)).item() for _ in range(4)]
-    [64.0, 16.0, 4.0, 1.0]
-
-    Raises:
-        CompileError: From the call that is traced, if `fun` does what a trace cannot repeat, such
-            as branching on an array's values. That call then changes nothing.
+    Attributes:
+        misses: How many no variant has served. They run eagerly until one has succeeded.
+        has_failed: A trace of one could not be followed, and the user has been warned.
+        results: What opaque code returned in the last eager one.
     """
-    if not callable(fun):
-        raise TypeError(f"compile takes a function, not {type(fun).__name__}")
-    return cast(F, Compiled(fun, Cache(_keep, backend.build)))
+
+    def __init__(self) -> None:
+        self.misses, self.has_failed = 0, False
+        self.results: dict[Any, Any] = {}
 
 
-def _keep(kernel: Kernel, args: Any) -> bool:
-    """Where nothing fuses, each kernel stays whole, so that it does as well as in an eager run."""
-    fuses = backend.fuses(gpu=cuda.get_array_module(args[0]) is not np)
-    return not fuses or backend.keep(kernel, args)
-
-
-class Compiled:
-    """`fun`, compiled with the back end of `cache`. It binds as a method if `fun` does."""
-
-    __wrapped__: Callable[..., Any]
-
-    def __init__(self, fun: Callable[..., Any], cache: "Cache") -> None:
-        functools.update_wrapper(self, fun, updated=())
-        self.cache = cache
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self.cache.latest(args, kwargs)
-        if result is MISS or result is EAGER:
-            return self.cache.call(self.__wrapped__, args, kwargs)
-        return result
-
-    def __get__(self, owner: Any, kind: Any = None) -> Any:
-        binds = owner is not None and hasattr(self.__wrapped__, "__get__")
-        return MethodType(self, owner) if binds else self
-
-    def __reduce__(self) -> Any:
-        """A copy of a compiled model or bound method works on a copy of the model."""
-        fun = self.__wrapped__
-        if isinstance(fun, FunctionType):
-            with contextlib.suppress(KeyError, AttributeError):
-                if attrgetter(fun.__qualname__)(sys.modules[fun.__module__]) is self:
-                    return fun.__qualname__  # as a decorator, it has taken the function's name
-        return compile, (fun,)
-
-    def __repr__(self) -> str:
-        return f"compile({self.__wrapped__!r})"
-
-
-class Cache(Unscanned):
-    """The variants of one function.
+class Cache:
+    """The variants of one function. It needs no lock: a trace changes only its own copies.
 
     Attributes:
         variants: What `capture` returned, latest used first.
         traces: How many have been made.
+        traces_first_calls: Run a first call eagerly only if it must, as when it creates state.
     """
 
     def __init__(self, keep: Keep, build: Build) -> None:
@@ -120,107 +64,144 @@ class Cache(Unscanned):
         self.variants: list[Callable[[Any, Any], Any]] = []
         self.latest: Callable[[Any, Any], Any] = lambda args, kwargs: MISS
         self.traces = self._unsettled = 0
-        self._misses: dict[Any, int] = {}
-        self._eager_calls = itertools.count()
+        self.traces_first_calls = False
+        self._signatures: dict[Any, _Signature] = {}
 
-    def call(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """A call that the latest variant does not serve."""
+    def call(self, fun: Callable[..., Any], args: Any, kwargs: Any, answer: Any) -> Any:
+        """A call to which the latest variant has given the `answer` MISS or EAGER."""
         state = current()
-        if state.transforms or state.observers or state.exposed:  # these need the graph
-            return fun(*args, **kwargs)
-        if active.get():  # it becomes a part of the enclosing trace
-            return _detached(fun(*args, **kwargs))
-        for variant in self.variants:
-            if (result := variant(args, kwargs)) is EAGER:
-                return _eagerly(fun, args, kwargs)
-            if result is not MISS:
+        if state.transforms or state.observers or state.variable_class or active.get():
+            return fun(*args, **kwargs)  # a transform needs the graph, and a trace takes it in
+        for variant in self.variants if answer is MISS else ():
+            if (answer := variant(args, kwargs)) is not MISS:
                 self._promote(variant)
-                return result
-        if any(isinstance(x, Dual) for x in trees.flatten((args, kwargs), whole=(Layer,))[0]):
+                break
+        if answer is MISS:
+            return self._call_unserved(fun, args, kwargs)
+        return self._eagerly(fun, args, kwargs, {}) if answer is EAGER else answer
+
+    def _call_unserved(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        leaves = trees.leaves((args, kwargs), whole=(Layer,))
+        if any(isinstance(x, Dual) for x in leaves):
             return fun(*args, **kwargs)
+        if len(self._signatures) > MAX_SIGNATURES:
+            self._signatures.clear()
+        key = current().train, current().record, tuple(map(_kind, leaves))
+        signature, obstacle = self._signatures.setdefault(key, _Signature()), None
         try:
-            with tracing_lock:
-                variant = self._trace(fun, args, kwargs)
+            variant = self._trace(fun, args, kwargs, signature)
+        except Unfollowed as error:
+            obstacle = str(error)
         except CompileError:
+            signature.misses -= 1  # so that every such call raises
             raise
         except Exception as error:
-            obstacle = f"{error!r}{users_line(error)}"
+            obstacle = f"tracing it raised {error!r}{users_line(error)}"
         else:
             result = self._promote(variant)(args, kwargs) if variant else MISS
             if result is not MISS and result is not EAGER:
                 return result
-            early = next(self._eager_calls) < _PROMPT
-            with backend.warming_up() if early else contextlib.nullcontext():
-                return _eagerly(fun, args, kwargs)
-        result = _eagerly(fun, args, kwargs)  # if the fault is the function's own, this raises it
-        _warn(f"tracing it raised {obstacle}")
+        if signature.misses == 2 * PATIENCE:
+            obstacle = obstacle or f"{self.memory.last_change} keeps changing{users_line()}"
+        try:
+            result = self._eagerly(fun, args, kwargs, signature.results)
+        except Exception:  # the function's own fault, which a trace might not notice
+            if signature.misses == 1:
+                signature.misses = 0
+            raise
+        if obstacle and not signature.has_failed:
+            signature.has_failed = True
+            warnings.warn(f"dezero.compile runs a function uncompiled: {obstacle}", stacklevel=4)
         return result
+
+    def _eagerly(self, fun: Callable[..., Any], args: Any, kwargs: Any, results: Any) -> Any:
+        call = EagerCall(self.memory.opaque, results)
+        token = compiled_call.set(call)
+        try:
+            with observing(call) if call.opaque else contextlib.nullcontext():
+                result = fun(*args, **kwargs)
+        finally:
+            compiled_call.reset(token)
+        return _as_compiled(result, call)
 
     def _promote(self, variant: Any) -> Any:
         others = [other for other in self.variants if other is not variant]
         self.latest, self.variants = variant, [variant, *others[: MAX_VARIANTS - 1]]
         return variant
 
-    def _trace(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def _trace(self, fun: Any, args: Any, kwargs: Any, signature: _Signature) -> Any:
         """A new variant, or None if this call had better run eagerly."""
-        signature = _signature(args, kwargs)
-        misses = self._misses.pop(signature, 0)
-        self._misses[signature] = misses + 1
-        if len(self._misses) > _MAX_SIGNATURES:
-            del self._misses[next(iter(self._misses))]
-        if not self._is_due(misses):
-            return None
-
+        misses = signature.misses
+        signature.misses += 1
+        if self.traces < MAX_IMMEDIATE_TRACES and not signature.has_failed:
+            is_due = misses > 0 and (misses <= MAX_IMMEDIATE_TRACES or misses.bit_count() == 1)
+        else:
+            is_due = misses >= PATIENCE and misses.bit_count() == 1
+        if not is_due:
+            is_first = misses == 0 and self.traces < MAX_IMMEDIATE_TRACES
+            is_wanted = is_first and (self.traces_first_calls or may_scan(fun))
+            return self._trace_first_call(fun, args, kwargs) if is_wanted else None
         # Native code is made at once, unless variants keep going out of date.
-        build = self.build if misses <= 2 else functools.partial(_when_reused, self.build)
-        try:
-            variant = self._capture(fun, args, kwargs, build)
-        except CompileError:
-            self._misses[signature] = misses  # so that every such call raises
-            raise
+        is_early = misses <= 2 + len(self.memory.opaque)
+        build = self.build if is_early else functools.partial(_when_reused, self.build)
+        variant = self._capture(fun, args, kwargs, self.memory, signature.results, self.keep, build)
         self.traces += variant is not None
         return variant
 
-    def _is_due(self, misses: int) -> bool:
-        """Whether to trace. A trace costs as much as hundreds of small eager calls."""
-        if self.traces < _PROMPT:
-            return misses > 0 and (misses <= _PROMPT or misses.bit_count() == 1)
-        if misses == 2 * _PATIENCE:
-            _warn("a shape or a Python value that it depends on keeps changing")
-        return misses >= _PATIENCE and misses.bit_count() == 1
+    def _trace_first_call(self, fun: Any, args: Any, kwargs: Any) -> Any:
+        """A variant for a first call that needs no eager run. By default, only for a long loop."""
+        steps, unsettled = [0], self._unsettled
 
-    def _capture(self, fun: Callable[..., Any], args: Any, kwargs: Any, build: Build) -> Any:
+        def build(program: Program) -> Callable[..., Any]:
+            steps[0] = max(steps[0], steps_of(program))
+            return self.build(program)
+
         try:
-            variant = capture(fun, args, kwargs, self.memory, self.keep, build)
-        except Unsettled as change:
+            variant = self._capture(fun, args, kwargs, self.memory, {}, self.keep, build)
+        except Exception:  # If it still fails after the eager call, the next call says so.
+            return None
+        finally:
+            self._unsettled = unsettled
+        if variant is None or not (self.traces_first_calls or steps[0] >= LONG_LOOP):
+            return None
+        self.traces += 1
+        return variant
+
+    def _capture(self, *arguments: Any) -> Any:
+        """`capture`, repeated as long as a failure teaches something."""
+        memory = self.memory
+        try:
+            variant = capture(*arguments)
+        except (Unsettled, ShapesUnknown) as change:
             self._unsettled += 1
-            if self._unsettled > 1 and change.appends and change.appends not in self.memory.logs:
-                self.memory.logs.add(change.appends)
-                return self._capture(fun, args, kwargs, build)
-            if self._unsettled > _SETTLING:
+            path = getattr(change, "appends", None)
+            if self._unsettled > 1 and path and path not in memory.logs:
+                memory.logs.add(path)
+                return self._capture(*arguments)
+            if self._unsettled > MAX_UNSETTLED_CALLS:
                 raise CompileError(str(change)) from None
             return None
-        except CompileError:
-            if self.memory.traces_new_arrays:
-                raise
-            # Not at first, because the values of a plain array are known, and may be branched on.
-            self.memory.traces_new_arrays = True
-            try:
-                return self._capture(fun, args, kwargs, build)
-            except CompileError:
-                self.memory.traces_new_arrays = False
-                raise
+        except Exception as error:
+            return self._capture_otherwise(error, arguments)
         self._unsettled = 0
         return variant
 
-
-def _eagerly(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with tracing_lock:  # or it might meet another thread's stand-ins
-        return _detached(fun(*args, **kwargs))
-
-
-def _warn(reason: str) -> None:
-    warnings.warn(f"dezero.compile runs a function uncompiled: {reason}", stacklevel=4)
+    def _capture_otherwise(self, error: Exception, arguments: Any) -> Any:
+        memory = self.memory
+        may_help = isinstance(error, CompileError) and not isinstance(error, Unfollowed)
+        if may_help and (before := memory.new_arrays) is not NewArrays.ALL:
+            memory.new_arrays, variant = NewArrays(before + 1), None
+            try:
+                with contextlib.suppress(CompileError):
+                    variant = self._capture(*arguments)
+            finally:
+                memory.new_arrays = before if variant is None else memory.new_arrays
+            if variant is not None or culprit(error) in memory.opaque:
+                return variant
+        if (code := culprit(error)) is None or code in memory.opaque:
+            raise error
+        memory.opaque.add(code)
+        return None
 
 
 def _when_reused(build: Build, program: Program) -> Callable[..., Any]:
@@ -229,24 +210,19 @@ def _when_reused(build: Build, program: Program) -> Callable[..., Any]:
     return lambda *inputs: built(next(builds, build))(*inputs)
 
 
-def _signature(args: Any, kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
-    """The modes, and the kind of each argument. The first call with each runs eagerly."""
-
-    def kind(x: Any) -> Any:
-        x = x._data if isinstance(x, Variable) else x
-        return (x.shape, x.dtype, cuda.is_cupy(x)) if hasattr(x, "strides") else type(x)
-
-    leaves = trees.flatten((args, kwargs), whole=(Layer,))[0]
-    return (current().train, current().record), tuple(map(kind, leaves))
+def _kind(x: Any) -> Any:
+    x = x._raw if isinstance(x, Variable) else x
+    return (x.shape, x.dtype, cuda.is_cupy(x)) if hasattr(x, "strides") else type(x)
 
 
-def _detached(result: Any) -> Any:
-    """A result of an eager call, in the form in which a compiled call gives it."""
+def _as_compiled(result: Any, call: EagerCall) -> Any:
+    """The result of an eager call as a variant gives it: copies, but for what is in the graph."""
 
     def copy(x: Any) -> Any:
         if isinstance(x, Variable):
-            return Variable(copy(x._data), x.name, requires_grad=False)
+            return x if x._node in in_graph else Variable(copy(x._raw), x.name, False)
         return x.copy() if hasattr(type(x), "__array_function__") and hasattr(x, "copy") else x
 
     leaves, structure = trees.flatten(result, whole=(Layer,))
+    in_graph = call.in_graph([x._node for x in leaves if isinstance(x, Variable)])
     return trees.unflatten(structure, map(copy, leaves))

@@ -4,41 +4,39 @@ That function tests the guards, redoes the arithmetic on Numbers, runs the progr
 traced call stored, and builds the result.
 """
 
-import contextlib
-import contextvars
-import functools
-import threading
-from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType, SimpleNamespace
+import dataclasses
+import enum
+import operator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from dezero import cuda
-from dezero.compiler.holders import (
-    MISSING,
-    Holder,
-    ListHolder,
-    Memory,
-    Path,
-    VariableHolder,
-    show_path,
-)
-from dezero.compiler.intercept import EARLIER_GRAPH, Unrepeatable, intercepting
-from dezero.compiler.output import Outlet
-from dezero.compiler.state import ATOMS, Scan
-from dezero.core import trees
-from dezero.core.config import current
-from dezero.core.variable import Variable
+from dezero import trees
+from dezero.compiler import host
+from dezero.compiler.gradients import Forward, Stage, connected, used_inputs
+from dezero.compiler.guards import ARGS, EAGER, KWARGS, Place
+from dezero.compiler.holders import Holder, Memory, attributes_of
+from dezero.compiler.opaque import TracedCall, culprit
+from dezero.compiler.rebuild import Builder
+from dezero.compiler.state import State
+from dezero.compiler.trust import Unrepeatable, is_native
+from dezero.compiler.variables import EARLIER_GRAPH
+from dezero.compiler.watch import Watch
+from dezero.core.config import compiled_call, current, using_state
+from dezero.core.node import Node
+from dezero.core.variable import Parameter, Variable
 from dezero.core.versions import note_writes_in_place
-from dezero.tracing import CompileError, Program, Trace, Tracer
-from dezero.tracing.errors import describe_line
-from dezero.tracing.numbers import Number, is_number
+from dezero.ir import CompileError, Program, Trace, Tracer
+from dezero.ir.errors import Unfollowed, describe_line
+from dezero.ir.numbers import Number, is_number
+from dezero.kernels import checks
+from dezero.layers import Layer
 
 Build = Callable[[Program], Callable[..., Any]]
 
-tracing_lock = threading.RLock()
-"""Held while stand-ins lie in a program's objects."""
+MAX_COPIED_CONSTANT = 1 << 16
+"""A larger array that is no argument is not copied for the sake of a later backward pass."""
+
+_KEEP_TYPES = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 
 class Unsettled(Exception):
@@ -48,245 +46,253 @@ class Unsettled(Exception):
         appends: The path of a list that it only appended to, or None.
     """
 
-    def __init__(self, message: str, appends: Path | None = None) -> None:
+    def __init__(self, message: str, appends: Any = None) -> None:
         super().__init__(message)
         self.appends = appends
 
 
-class Staged:
-    """The base of results that hold a part of the trace, to be run later."""
-
-    def stage(self, trace: Trace) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        """A function that rebuilds it after each run, and the arguments for that."""
-        raise NotImplementedError
-
-
-@contextlib.contextmanager
-def scanned(scan: Scan, *roots: tuple[Any, str], instead: Any = None) -> Iterator[list[Any]]:
-    """What stands for each root, given with its name. Afterwards all state is as it was."""
-    with tracing_lock:
-        try:
-            standins = [scan.visit(x, name, (i,)) for i, (x, name) in enumerate(roots)]
-            with intercepting(scan.trace, instead, scan.memory.traces_new_arrays):
-                yield standins
-        except Exception as error:
-            if scan.trace.failure in (None, error):
-                raise
-        finally:
-            scan.restore()
-            scan.trace.open = False
-    if scan.trace.failure is not None:  # even if the function caught it, or NumPy did
-        raise scan.trace.failure
-
-
 def capture(
-    fun: Callable[..., Any], args: Any, kwargs: Any, memory: Memory, keep: Any, build: Build
+    fun: Any, args: Any, kwargs: Any, memory: Memory, results: Any, keep: Any, build: Build
 ) -> Callable[[Any, Any], Any]:
     """A function of `(args, kwargs)` that does what `fun` does, or returns MISS or EAGER.
 
     Tracing changes nothing. Raises Unsettled or CompileError if the call cannot be repeated.
+    `results` describes what opaque code returned in an eager call.
     """
     while True:
-        scan = Scan(Trace(keep), memory)
-        scan.guards.equal(f"{scan.constant(current)}()", current())
-        roots = (args, "args"), (kwargs, "kwargs"), (fun, scan.constant(fun))
-        with scanned(scan, *roots) as (traced_args, traced_kwargs, traced_fun):
-            writer = _Writer(scan, _definition(fun))
-            try:
-                result = contextvars.copy_context().run(
-                    writer.call, traced_fun, traced_args, traced_kwargs
-                )
-            except CompileError:
-                writer.check_lazy_parameters()
-                raise
-            learnt = len(memory.changing)
-            writer.write(result)
-            if len(memory.changing) == learnt:  # or else a counter came to light
-                break
-    return writer.finish(build)
+        state = State(Trace(keep), memory)
+        writer = _Writer(state, TracedCall(state, results), build, fun)
+        try:
+            state.run(writer.watch.run, writer.trace_call, fun, args, kwargs)
+            if not writer.found_counter:
+                return writer.finish()
+        except CompileError as error:
+            writer.check_lazy_parameters(error)
+            raise
+        finally:
+            state.close()
 
 
-def _definition(fun: Any) -> str:
-    code = getattr(fun, "__code__", None)
-    return describe_line(code.co_filename, code.co_firstlineno) if code else ""
+class _Writer(Builder):
+    """Turns the effects and the result of a traced call into statements.
 
+    Attributes:
+        changed: The names of the objects that the call stores something in.
+        found_counter: The call changes a number that was taken for fixed. It must be traced again.
+        forward: What runs the program, if gradients can flow back through the call.
+    """
 
-class _Writer:
-    """Turns the effects and the result of a traced call into statements."""
-
-    def __init__(self, scan: Scan, line: str) -> None:
-        self.scan, self.trace, self.line = scan, scan.trace, line
-        self.constant, self.names = scan.constant, scan.names
-        self.outputs: list[Any] = []
-        self.statements: list[str] = []
+    def __init__(self, state: State, call: TracedCall, build: Build, fun: Any) -> None:
+        super().__init__(state, state.guards.source)
+        self.trace, self.guards, self.call, self.build = state.trace, state.guards, call, build
+        self.watch, code = Watch(state.trace), getattr(fun, "__code__", None)
+        self.definition = describe_line(code.co_filename, code.co_firstlineno) if code else ""
         self.changed: set[str] = set()
-        self.expressed: list[Any] = []  # kept alive, as `names` goes by id
+        self.found_counter = False
+        self.forward: Forward | None = None
 
-    def call(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """The traced call."""
-        state = current()
-        result = fun(*args, **kwargs)
-        if current() != state:
-            raise CompileError(f"a compiled function cannot leave Config changed{self.line}")
-        return result
-
-    def check_lazy_parameters(self) -> None:
-        """A failure while Parameters are being created may be gone after one eager call."""
-        variables = [holder for holder in self.scan.holders if isinstance(holder, VariableHolder)]
-        lazy = [holder.held["_data"] for holder in variables if holder.before["_data"] is None]
-        failure = self.trace.failure
-        if any(isinstance(failure, Unrepeatable) or data is not None for data in lazy):
-            self.trace.failure = None
-            raise Unsettled(str(failure))
-
-    def write(self, result: Any) -> None:
-        """Note all that the call did."""
-        for holder in self.scan.holders:
-            changes = holder.changes(holder.traced)
-            for key in changes.keys() - set(holder.scratch):
-                self._check_structure(holder, key, changes)
+    def trace_call(self, fun: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        """Call the copy of `fun`, and note all that it did."""
+        state, custom = self.state, current().custom
+        self.guards.equal(f"{self.constant(current)}()", current())
+        args = state.read(args, Place("args", ARGS))
+        kwargs = state.read(kwargs, Place("kwargs", KWARGS))
+        compiled_call.set(self.call)
+        with using_state(custom=state.read_fixed(custom) if custom else custom):
+            modes = current()
+            result = state.read_fixed(fun)(*args, **kwargs)
+            if current() is not modes and current() != modes:
+                message = f"a compiled function cannot leave Config changed{self.definition}"
+                raise CompileError(message)
+        for cls in list(state.shared_classes):  # the program may have given them attributes
+            if not (is_native(cls) or issubclass(cls, enum.Enum)):
+                state.guard_attributes(cls, self.watch.names)
         self._write_steps()
-        for holder in self.scan.holders:
-            for key, x in holder.changes(holder.traced).items():
-                if key not in holder.scratch:
-                    self._store(holder, key, x)
-        for function, args, options in self.scan.output.calls:
-            self.statements.append(
-                f"{function}(*{self._express(args)}, **{self._express(options)})"
-            )
-        self.statements.append(f"return {self._express(result, returned=True)}")
-        self._write_steps()  # those of a staged result
-        self.program = self.trace.program(self.outputs)
+        self._write_effects()
+        self._write_result(result)
+        if self.watch.catches:
+            self._keep_what_may_fail()
+        self._write_graph()
+        self._write_steps()
+
+    def check_lazy_parameters(self, error: CompileError) -> None:
+        """A failure while Parameters are being created may be gone after one eager call."""
+        for holder in self.state.holders:
+            is_lazy = holder.owner is Node and holder.start.get("data", 0) is None
+            if is_lazy and (isinstance(error, Unrepeatable) or "data" in holder.changes()):
+                raise Unsettled(str(error)) from None
 
     def _write_steps(self) -> None:
-        guards = self.scan.guards
+        names = self.state.names
         for function, args, result in self.trace.steps:
-            call = self.constant(function) + guards.source.nested(args, self._on_host)
-            if type(result) is Number:
-                self.names[id(result)] = guards.let(call)
-                self.expressed.append(result)
-            else:
-                guards.equal(call, result)
+            call = self.constant(function) + self.source.nested(
+                args, lambda x: names[id(x)] if type(x) is Number else self.constant(x)
+            )
+            if type(result) is not Number:
+                self.guards.equal(call, result)
+            elif function in _KEEP_TYPES:
+                self.state.note(result, self.guards.let(call), result)
+            else:  # 10 ** n is an int or a float, as n has it
+                self.state.note(result, self.guards.of_type(call, result.example), result)
         self.trace.steps.clear()
 
-    def _on_host(self, x: Any) -> str:
-        return self.names[id(x)] if type(x) is Number else self.constant(x)
-
-    def _check_structure(self, holder: Holder, key: Any, changes: dict[Any, Any]) -> None:
-        if key in holder.traced and changes[key] is not MISSING:
-            return
-        only_new = changes.keys().isdisjoint(holder.traced)
-        path = (*holder.path, key)
-        raise Unsettled(
-            f"every call adds to or removes from {show_path(path) or 'an argument'}, which a "
-            f"compiled function cannot repeat. Do that outside{self.scan.line_of(path)}",
-            holder.path if only_new and isinstance(holder, ListHolder) else None,
-        )
+    def _write_effects(self) -> None:
+        for holder in self.state.holders:
+            if holder.is_reshaped() and not holder.can_be_refilled():
+                raise Unsettled(
+                    f"every call adds to or removes from {holder.place}, which a compiled function "
+                    f"cannot repeat. Do that outside{holder.line}",
+                    holder.place.path if holder.has_only_grown() else None,
+                )
+        for holder in self.state.holders:  # which grows if a stored Variable is read
+            items = holder.changes()
+            if holder.clear and holder.is_reshaped():
+                self.statements.append(holder.clear)
+                self.changed.add(holder.place.code)
+                items = holder.contents()
+            for key, x in items.items():
+                self._store(holder, key, x)
+        for function, args, options in self.state.calls:
+            self.statements.append(f"{function}(*{self.express(args)}, **{self.express(options)})")
 
     def _store(self, holder: Holder, key: Any, x: Any) -> None:
-        place, path = holder.place(key, self.constant), (*holder.path, key)
-        self.changed.add(holder.name.removesuffix(".__dict__"))
-        if is_number(holder.traced[key]) and is_number(x) and x != holder.traced[key]:
-            self.scan.memory.changing.add(path)
-        if isinstance(holder, VariableHolder) and key == "_data":
-            place = f"{holder.name}.data"  # so that an older graph notices
-        elif isinstance(holder, VariableHolder) and key == "_grad":
-            self.statements.append(f"{holder.name}._seeded = {holder.held.get('_seeded', False)}")
-        elif isinstance(holder, VariableHolder) and key == "creator" and x is not None:
-            return self.statements.append(f"{place} = {self.constant(EARLIER_GRAPH)}")
-        self.statements.append(f"{place} = {self._express(x, line=self.scan.line_of(path))}")
+        self.line, old, changing = holder.line, holder.start.get(key), self.state.memory.changing
+        self.changed.add(holder.place.code)
+        if is_number(old) and is_number(x) and x != old and holder.path_of(key) not in changing:
+            changing.add(holder.path_of(key))
+            self.found_counter = True
+        is_graph = holder.owner is Node and key == "creator" and x is not None
+        value = self.constant(EARLIER_GRAPH) if is_graph else self.express(x)
+        self.statements.append(holder.store(key, value))
 
-    def _output(self, x: Any) -> str:
-        self.outputs.append(x)
-        scalar = type(x) is Tracer and x.scalar and x.array_module is np
-        return f"r{len(self.outputs) - 1}" + "[()]" * scalar
+    def _write_result(self, result: Any) -> None:
+        ys = [y for y in trees.leaves(result, whole=(Layer,)) if isinstance(y, Variable)]
+        in_graph = self.call.in_graph([y._node for y in ys])
+        constants = {id(y) for y in ys if y._node not in in_graph}
 
-    def _express(self, x: Any, returned: bool = False, line: str = "") -> str:
-        """An expression for `x`: a copy if it is `returned`; if it is stored, the same object."""
-        if type(x) is Number:
-            return self.names[id(x)]
-        if type(x) is Outlet:
-            return x.expression
-        if type(x) is not Tracer and isinstance(x, ATOMS):
-            return self.constant(x)
-        copied = type(x) is Tracer or isinstance(x, Variable | list | dict)
-        if id(x) in self.names and not (returned and copied):
-            return self.names[id(x)]
-        expression = self._construct(x, returned, line or self.line)
-        if returned:
-            return expression
-        self.expressed.append(x)
-        self.names[id(x)] = name = f"s{len(self.expressed)}"
-        self.statements.append(f"{name} = {expression}")
-        if isinstance(x, Variable) and x.creator is not None:
-            self.statements.append(f"{name}.creator = {self.constant(EARLIER_GRAPH)}")
-        if isinstance(x, Variable) and x.grad is not None:
-            self.statements.append(f"{name}._grad = {self._express(x.grad)}")
-        return name
+        def is_copied(x: Any) -> bool:
+            if type(x) in (Tracer, tuple, list, dict) or id(x) in constants:
+                return True
+            return trees.is_node(x) and not (self.known(x) or isinstance(x, Layer))
 
-    def _construct(self, x: Any, returned: bool, line: str) -> str:
-        def express(item: Any) -> str:
-            return self._express(item, returned, line)
+        self.line = self.definition
+        self.result = self.express(result, is_copied)
 
-        if type(x) is Tracer:
-            if returned or x.base is None or id(x.base) not in self.names:
-                return self._output(x)
-            view: Any = x._view  # a stored view must go on sharing memory with its array
-            take_view = functools.partial(view.primitive.run, **view.params)
-            return f"{self.constant(take_view)}({express(x.parent)})"
-        if isinstance(x, np.ndarray) or cuda.is_cupy(x):
-            return f"{self.constant(x.copy())}.copy()"
-        if isinstance(x, Variable):
-            kind, tracked = (Variable, False) if returned else (type(x), x.requires_grad)
-            data = express(x._data)
-            if (
-                kind is not Variable
-                or x.name is not None
-                or type(x._data) is not Tracer
-                or x._data.scalar
-            ):
-                return f"{self.constant(kind)}({data}, {express(x.name)}, {tracked})"
-            name = f"s{len(self.statements)}_"  # `__init__` would cost three times as much
-            self.statements.append(
-                f"{name} = {self.constant(object.__new__)}({self.constant(kind)}); "
-                f"{name}._data = {data}; {name}.requires_grad = {tracked}"
-            )
-            return name
-        if type(x) in (tuple, list):
-            return self.scan.guards.source.nested(type(x)(map(express, x)), str)
-        if type(x) is dict:
-            return f"{{{', '.join(f'{express(k)}: {express(v)}' for k, v in x.items())}}}"
-        if type(x) is SimpleNamespace:
-            return f"{self.constant(SimpleNamespace)}(**{express(vars(x))})"
-        if isinstance(x, Staged):
-            function, args = x.stage(self.trace)
-            return f"{self.constant(function)}(*{self._express(args)})"
-        if isinstance(x, type | ModuleType) or (isinstance(x, FunctionType) and not x.__closure__):
-            return self.constant(x)
-        leaves, structure = trees.flatten(x)
-        if structure is None:
-            raise CompileError(
-                f"a compiled function cannot {'return' if returned else 'store'} a new "
-                f"{type(x).__name__}, only numbers, arrays, Variables and trees of them{line}"
-            )
-        return f"{self.constant(trees.unflatten)}({self.constant(structure)}, {express(leaves)})"
+    def _keep_what_may_fail(self) -> None:
+        """In `try: np.linalg.cholesky(A)`, the call counts though its result is not used."""
+        for i, node in enumerate(self.trace.nodes):
+            if node.primitive.kind == "function" and not node.primitive.effect:
+                primitive = dataclasses.replace(node.primitive, effect=True)
+                self.trace.nodes[i] = node._replace(primitive=primitive)
 
-    def finish(self, build: Build) -> Callable[[Any, Any], Any]:
+    def _write_graph(self) -> None:
+        """Give the Nodes that leave the call a creator, through which gradients go back."""
+        made = {y: name for y, name in self.nodes.items() if y.creator is not None}
+        in_graph = connected(made, self.call.start, self.call.losses)
+        outputs = {y: name for y, name in made.items() if y in in_graph}
+        sources = {x: name for x, name in self.nodes.items() if x in in_graph and x not in made}
+        sources |= {x: self.state.names[id(x)] for x in self.state.nodes if x in in_graph}
+        for y in made:
+            if y not in outputs or not sources:
+                self.statements.append(f"{made[y]}.creator = {self.constant(EARLIER_GRAPH)}")
+        if not (outputs and sources):
+            return
+        arrays = self._arrays_of_variables()
+        sources |= {x: self.state.names[id(x)] for x in arrays}  # to notice if they are overwritten
+        self.forward = Forward(self.trace, self.arrays, self.build)
+        self._write_steps()
+        stage = Stage(self.forward, list(sources), list(outputs), list(map(arrays.get, sources)))
+        backward = self._trace_backward(stage)
+        weights = {array for x, array in arrays.items() if issubclass(x.kind, Parameter)}
+        may_change = {
+            x
+            for x in self.trace.inputs
+            if not (x.number or x in weights)
+            and (x.size <= MAX_COPIED_CONSTANT or x in self.state.arguments)
+        }
+        self.forward.prepare(stage, backward, may_change)
+        self._write_steps()
+        self.statements += [f"kept[{id(x)}] = {self.known(x)}" for x in self.state.numbers()]
+        self.statements += [f"kept[{host.GRAPHS!r}] = graphs"] * bool(self.call.called)
+        xs, ys = ("".join(f"{name}, " for name in nodes.values()) for nodes in (sources, outputs))
+        self.statements.append(f"{self.constant(stage.attach)}(({xs}), ({ys}), kept)")
+
+    def _arrays_of_variables(self) -> dict[Node, Any]:
+        """The inputs of the program that are the unchanged data of a Node."""
+        data = {x: attributes_of(x, ["data"]).get("data") for x in self.state.nodes}
+        values = {x: array.value for x, array in data.items() if type(array) is Tracer}
+        return {x: value for x, value in values.items() if value in self.trace.inputs}
+
+    def _trace_backward(self, stage: Stage) -> list[Any]:
+        """The usual backward is traced at once, while guards can be added for what it reads."""
+        effects = self.call.effects()
+        try:
+            derivative = stage.derivative(stage.usual_request())
+        except Exception as error:
+            if culprit(error) and not isinstance(error, NotImplementedError):
+                raise
+            self.trace.failure = None  # The call may be for inference. If not, backward raises.
+            return []
+        if self.call.effects() != effects:
+            self.trace.fail(f"its backward changes Python state{self.definition}", Unfollowed)
+        self.trace.steps += derivative.steps
+        derivative.steps.clear()
+        return derivative.outputs
+
+    def finish(self) -> Callable[[Any, Any], Any]:
         """The generated function."""
-        program, source = self.program, self.scan.guards.source
-        used = {x for node in program.nodes for x in node.inputs}
-        used.update(program.outputs, program.updates, program.updates.values())
-        program.inputs = [x for x in program.inputs if x in used]
-        names = {x: self.names[id(self.trace.inputs[x])] for x in program.inputs}
+        source, inputs = self.source, self.trace.inputs
+        program = self.forward.program if self.forward else self.trace.program(self.arrays)
+        if not self.forward:
+            program.inputs = used_inputs(program)
+        self._write_steps()
+        names = {x: self.state.names[id(inputs[x])] for x in program.inputs}
         written = [names[x] for x in program.updates]
         read = [name for x, name in names.items() if not x.number and x not in program.updates]
 
-        self.scan.guards.close(self.changed, [*names.values(), *self.statements])
+        for x in inputs.values() if self.trace.relies_on_layout else ():
+            if type(x) is Tracer and x.ndim > 1:
+                self.guards.require(f"{self.known(x)}.flags.c_contiguous == {x.dense}")
+        self.guards.close(self.changed)
+        recheck = self.guards.fetcher(list(names.values())) if self.call.called else None
         if written:
-            self.scan.guards.require_apart(written, read, program.gpu)
-        results = "".join(f"r{i}, " for i in range(len(self.outputs)))
-        source.add(f"({results}) = {self.constant(build(program))}({', '.join(names.values())})")
+            self.guards.require_apart(written, read, program.gpu)
+        self._write_run(program, ", ".join(names.values()), recheck)
         if written:
             source.add(f"{self.constant(note_writes_in_place)}({', '.join(written)})")
         source.lines += self.statements
+        source.add(f"return {self.result}")
         return source.function(["args", "kwargs"])
+
+    def _write_run(self, program: Program, inputs: str, recheck: Any) -> None:
+        add, constant = self.source.add, self.constant
+        results = "".join(f"r{i}, " for i in range(len(self.arrays))) + "kept," * bool(self.forward)
+        forward = self.forward
+        run = constant(forward.keep(forward.copied) if forward else self.build(program))
+        if recheck:
+            add(f"({results}) = {constant(host.with_graphs)}(graphs := [], {run}, {inputs})")
+            found = f"{constant(recheck)}(args, kwargs)"
+            add(f"{constant(_check_unchanged)}({found}, [{inputs}], {constant(self.definition)})")
+        elif self.watch.catches and not any(map(_draws, program.nodes)):
+            add(f"try: ({results}) = {run}({inputs})")  # which has changed nothing if it fails
+            add(f"except Exception: return {constant(EAGER)}")
+        else:
+            add(f"({results}) = {run}({inputs})")
+
+
+def _draws(node: Any) -> bool:
+    return (
+        node.primitive.effect
+        and node.primitive.kind != "function"
+        and (node.primitive.kernel is not checks.check_range)
+    )
+
+
+def _check_unchanged(now: Any, before: list[Any], line: str) -> None:
+    if type(now) is not list or not all(
+        x is y or (is_number(x) and x == y) for x, y in zip(now, before, strict=True)
+    ):
+        raise CompileError(
+            "a rule or a Function that runs on the host has changed something that the rest of "
+            f"the compiled function reads. Return the new value instead{line}"
+        )

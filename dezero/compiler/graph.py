@@ -1,29 +1,31 @@
 """Graph: define a computation without data, then run it any number of times."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from dezero import cuda
-from dezero.compiler.cache import Cache, Compiled
-from dezero.compiler.capture import Staged
+from dezero import cuda, trees
+from dezero.compiler.cache import Cache
+from dezero.compiler.compiled import Compiled
 from dezero.compiler.spec import Spec, as_specs, dry_run
-from dezero.core import trees
-from dezero.core.backward import backpropagate
+from dezero.core.backward import BackwardPass
 from dezero.core.config import using_state
-from dezero.core.variable import Parameter, Variable, as_input, as_operand, raw, unit_gradient
+from dezero.core.node import Node
+from dezero.core.variable import (
+    Variable,
+    as_input,
+    as_operand,
+    raw,
+    store_gradient,
+    unit_gradient,
+)
 from dezero.cuda import Array
-from dezero.tracing import Program, Trace, Tracer
-from dezero.tracing.replay import replay
+from dezero.dtypes import is_differentiable
+from dezero.ir.replay import replay
 from dezero.utils.dot import get_dot_graph
-from dezero.utils.outline import nodes_behind
 from dezero.utils.plot import Picture, plot_dot_graph
-
-Gradients = tuple[Sequence[Array], Sequence[Variable]]
-"""The gradients of the inputs and then of some leaves, such as Parameters; and those leaves."""
 
 
 class Graph:
@@ -48,20 +50,17 @@ class Graph:
         if not callable(f):
             raise TypeError(f"Graph takes a function or a model, not {type(f).__name__}")
         self.inputs = as_specs("Graph", specs)
-        with dry_run(f, self.inputs) as call:
-            xs, result = call()
-            leaves, self._structure = trees.flatten(result)
-            self._ys = list(map(as_input, leaves))
-            if not self._ys:
-                raise TypeError("Graph: the function returns nothing")
-            self._specs = as_specs("Graph", tuple(self._ys))
+        xs, result, params = dry_run(f, self.inputs)
+        leaves, self._structure = trees.flatten(result)
+        self._ys = list(map(as_input, leaves))
+        if not self._ys:
+            raise TypeError("Graph: the function returns nothing")
         for i, x in enumerate(xs):
             x.name = x.name or f"x{i}"
-        self.outputs = trees.unflatten(self._structure, self._specs)
-        found = nodes_behind(self._ys)[0]
-        self._leaves: set[Variable] = {x for x in found if isinstance(x, Parameter)}
-        self._pullback: Callable[..., Gradients] | None = None
-        self._run = Compiled(functools.partial(_forward, f), Cache(lambda *_: True, replay))
+        self.outputs = trees.unflatten(self._structure, as_specs("Graph", tuple(self._ys)))
+        self._leaves: set[Variable] = set(params)
+        self._last: tuple[list[Variable], list[Variable]] | None = None  # inputs and results
+        self._run = Compiled(f, Cache(lambda *_: True, replay))
 
     def forward(self, *arrays: Any) -> Any:
         """The results as arrays, from one array for each input."""
@@ -70,30 +69,36 @@ class Graph:
         like = next((raw(x) for x in arrays if cuda.is_cupy(raw(x))), None)
         pairs = enumerate(zip(arrays, self.inputs, strict=True))
         xs = [_fitted(x, spec, like, f"Graph.forward: input {i}") for i, (x, spec) in pairs]
-        self._pullback = None
+        self._last, xs = None, list(map(Variable, xs))
         with using_state(enable_backprop=True, record=True):
-            self._results, self._pullback = self._run(*xs)
-        return trees.unflatten(self._structure, self._results)
+            ys = list(map(as_input, trees.leaves(self._run(*xs))))
+        self._last = xs, ys
+        return trees.unflatten(self._structure, [raw(y).copy() for y in ys])
 
     def backward(self, seed: Any = None) -> tuple[Array, ...]:
         """The gradient of each input in the last `forward`. Parameters add theirs to `.grad`.
 
         `seed` is the gradient of the results, in their structure and shapes; by default, ones.
         """
-        if self._pullback is None:
+        if self._last is None:
             raise RuntimeError("Graph.backward: call forward first")
-        what = "Graph.backward: the seed"
-        seeds = trees.align(self._structure, seed, what, spread=(type(None),))
-        gys = [
-            unit_gradient(y) if gy is None else _fitted(gy, _gradient_spec(y), y, what)
-            for gy, y in zip(seeds, self._results, strict=True)
-        ]
-        gradients, leaves = self._pullback(*gys)
-        count = len(self.inputs)
-        for leaf, gradient in zip(leaves, gradients[count:], strict=True):
-            leaf._store(gradient)
-        self._leaves.update(leaves)
-        return tuple(gradients[:count])
+        (xs, ys), what = self._last, "Graph.backward: the seed"
+        seeds: dict[Node, Array] = {}
+        given = trees.align(self._structure, seed, what, spread=(type(None),))
+        for y, gy in zip(ys, given, strict=True):
+            like = raw(y)
+            gy = unit_gradient(like) if gy is None else _fitted(gy, _gradient_spec(y), like, what)
+            if y.requires_grad:
+                seeds[y._node] = seeds[y._node] + gy if y._node in seeds else gy
+        grads = BackwardPass().run(seeds)
+        gxs = [grads.pop(x._node, None) for x in xs]
+        for leaf, gradient in grads.items():
+            store_gradient(leaf, gradient, create_graph=False)
+        self._leaves.update(map(Variable.of, grads))
+        return tuple(
+            np.zeros_like(raw(x), _gradient_spec(x).dtype) if gx is None else raw(Variable(gx))
+            for x, gx in zip(xs, gxs, strict=True)
+        )
 
     def zero_grad(self) -> None:
         """Clear the gradients of the Parameters in the graph."""
@@ -113,7 +118,7 @@ class Graph:
 
 
 def _gradient_spec(y: Array) -> Spec:
-    return Spec(y.shape, y.dtype if y.dtype.kind == "f" else np.int64)
+    return Spec(y.shape, y.dtype if is_differentiable(y.dtype) else np.int64)
 
 
 def _fitted(x: Any, spec: Spec, like: Array, what: str) -> Array:
@@ -125,46 +130,3 @@ def _fitted(x: Any, spec: Spec, like: Array, what: str) -> Array:
     if not np.can_cast(x.dtype, spec.dtype, "same_kind"):
         raise TypeError(f"{what} has dtype {x.dtype}, but the graph was built for {spec.dtype}")
     return x.astype(spec.dtype)
-
-
-def _forward(f: Callable[..., Any], *arrays: Array) -> tuple[list[Array], "_Pullback"]:
-    xs = list(map(Variable, arrays))
-    ys = list(map(as_input, trees.flatten(f(*xs))[0]))
-    return list(map(raw, ys)), _Pullback(xs, ys)
-
-
-class _Pullback(Staged):
-    """The backward pass of one call. That of a traced call becomes a program of its own."""
-
-    def __init__(self, xs: list[Variable], ys: list[Variable]) -> None:
-        self.xs, self.ys = xs, ys
-
-    def __call__(self, *gys: Array) -> Gradients:
-        seeds: dict[Variable, Array] = {}
-        for y, gy in zip(self.ys, gys, strict=True):
-            if y.requires_grad:
-                seeds[y] = seeds[y] + gy if y in seeds else gy
-        found = {x: raw(Variable(gx)) for x, gx in backpropagate(seeds).items() if gx is not None}
-        gxs = [
-            found.pop(x) if x in found else np.zeros_like(unit_gradient(raw(x))) for x in self.xs
-        ]
-        return [*gxs, *found.values()], list(found)
-
-    def stage(self, trace: Trace) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        start = len(trace.nodes)
-        specs = [_gradient_spec(y) for y in self.ys]
-        gys = [trace.input(spec.shape, spec.dtype, trace.gpu) for spec in specs]
-        gradients, leaves = self(*gys)
-        seeds, outputs = [gy.value for gy in gys], list(map(trace.value_of, gradients))
-        program = Program([], trace.constants, trace.nodes[start:], outputs).pruned()
-        del trace.nodes[start:]
-        known = {*seeds, *program.constants, *(y for node in program.nodes for y in node.outputs)}
-        read = dict.fromkeys([*(x for node in program.nodes for x in node.inputs), *outputs])
-        kept = [x for x in read if x not in known]
-        program.inputs = [*kept, *seeds]
-        values = [trace.inputs[x] if x.number else Tracer(trace, x, trace.gpu) for x in kept]
-        return functools.partial(_replayed, replay(program)), (values, leaves)
-
-
-def _replayed(run: Any, kept: list[Array], leaves: list[Variable]) -> Callable[..., Gradients]:
-    return lambda *gys: (run(*kept, *gys), leaves)

@@ -1,22 +1,60 @@
 """Guards: generated code that tells whether a trace holds for a call, and fetches its inputs."""
 
-import contextlib
 import math
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dezero.core.variable import Variable
 from dezero.cuda import Array
-from dezero.tracing.source import Source
+from dezero.ir.source import Source
 
 MISS: Any = object()
 """Generated code returns this if its trace does not hold for the call."""
 
 EAGER: Any = object()
 """And this if it would hold, but for arrays that overlap or cannot be written to."""
+
+ARGS, KWARGS = ("args",), ("kwargs",)
+_FEW = 4  # So many objects are told apart faster pair by pair than through a set.
+
+
+class Place(NamedTuple):
+    """Where a value was found.
+
+    Attributes:
+        code: The expression that gives it in generated code.
+        path: The keys that lead to it. They are the same in each trace of a function.
+        numbers_change: Numbers here are expected to change, as those of an optimizer do.
+        needs_values: Arrays here belong to a library that cannot work on Tracers.
+    """
+
+    code: str
+    path: tuple[Any, ...]
+    numbers_change: bool = False
+    needs_values: bool = False
+
+    def at(self, code: str, *keys: Any) -> "Place":
+        """A place inside this one."""
+        return Place(code, (*self.path, *keys), self.numbers_change, self.needs_values)
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it lies in the arguments of the call."""
+        return self.path[:1] in (ARGS, KWARGS)
+
+    def __str__(self) -> str:
+        names = [key for key in self.path if isinstance(key, str) and key.isidentifier()]
+        return ".".join(names[self.is_argument :]) or (
+            "an argument" if self.is_argument else "a value"
+        )
+
+    def describe(self, x: Any) -> str:
+        """The value `x` at this place, as messages give it."""
+        return f"{self}()" if callable(x) else f"{self}, a {type(x).__name__}"
 
 
 class Guards:
@@ -26,12 +64,12 @@ class Guards:
         self.source = Source()
         self.source.namespace["MISS"] = MISS
         self.source.add("try:")
-        self._variables: list[str] = []
-        self._containers: list[str] = []
-        self._optional: list[range] = []
+        self._by_kind: defaultdict[Any, list[str]] = defaultdict(list)
 
     def let(self, expression: str) -> str:
         """A new name for the value of `expression`."""
+        if expression.isidentifier():
+            return expression
         name = f"v{len(self.source.lines)}"
         self.source.add(f"    {name} = {expression}")
         return name
@@ -60,46 +98,48 @@ class Guards:
     def of_type(self, place: str, x: Any) -> str:
         """It has the type of `x`."""
         name = self.let(place)
-        self.require(f"type({name}) is {self.source.constant(type(x))}")
+        if (name,) not in (ARGS, KWARGS):
+            self.require(f"type({name}) is {self.source.constant(type(x))}")
         return name
 
-    def distinct(self, place: str, x: Any) -> str:
-        """It has the type of `x`, and is none of the others that were passed here."""
-        name = self.of_type(place, x)
-        (self._variables if isinstance(x, Variable) else self._containers).append(name)
+    def distinct(self, name: str, kind: Any) -> str:
+        """The object `name` is none of the others of its kind that were passed here."""
+        self._by_kind[kind].append(name)
         return name
+
+    def items(self, place: str, items: Iterable[Any]) -> None:
+        """Iterating over it gives these values."""
+        self.require(f"{self.source.constant(_are)}({place}, {self.source.constant(list(items))})")
+
+    def contents(self, name: str, x: Array) -> None:
+        """The array `name` has the values of `x`."""
+        self.require(f"{name}.tobytes() == {self.source.constant(x.tobytes())}")
 
     def array(self, place: str, x: Array) -> str:
         """It is an array with the shape, the dtype and the device of `x`."""
         name, constant = self.of_type(place, x), self.source.constant
-        self.require(f"{name}.shape == {x.shape} and {name}.dtype == {constant(x.dtype)}")
+        self.require(f"{name}.shape == {x.shape}")
+        self.require(f"(x := {name}.dtype) is {constant(x.dtype)} or x == {constant(x.dtype)}")
         return self.let(f"{constant(np.asarray)}({name})") if type(x) is np.memmap else name
 
-    @contextlib.contextmanager
-    def unless_unused(self) -> Iterator[None]:
-        """The guards in this block are dropped if no other code uses a value that they name."""
-        start = len(self.source.lines)
-        yield
-        self._optional.append(range(start, len(self.source.lines)))
-
-    def close(self, changed: set[str], body: Sequence[str]) -> None:
-        """End the guards, which the statements `body` will follow.
-
-        Two containers may be one unless one of them is among the `changed`.
-        """
-        lines, optional = self.source.lines, set().union(*self._optional)
-        others = [line for i, line in enumerate(lines) if i not in optional]
-        used = set(map(int, re.findall(r"\bv(\d+)", " ".join([*others, *body]))))  # by line number
-        dropped = set().union(*filter(used.isdisjoint, self._optional))
-        lines[:] = [line for i, line in enumerate(lines) if i not in dropped]
-        self._variables = [name for name in self._variables if int(name[1:]) not in dropped]
-        containers = [] if changed.isdisjoint(self._containers) else self._containers
-        for names in (self._variables, containers):
-            if len(names) > 1:
-                self.require(
-                    f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
-                )
+    def close(self, changed: set[str]) -> None:
+        """End the guards. Two lists or dicts may be one, unless one of them is `changed`."""
+        for kind, names in self._by_kind.items():
+            all_fixed = all(name in self.source.namespace for name in names)
+            if all_fixed or (kind in (list, dict) and changed.isdisjoint(names)):
+                continue
+            if len(names) > _FEW:
+                self.require(f"len({{{', '.join(f'id({x})' for x in names)}}}) == {len(names)}")
+            elif len(names) > 1:
+                self.require(" and ".join(f"{a} is not {b}" for a, b in combinations(names, 2)))
         self.source.add("except Exception: return MISS")  # such as a deleted attribute
+
+    def fetcher(self, names: list[str]) -> Callable[[Any, Any], Any]:
+        """The guards alone, as a function that returns the values of `names`, or MISS."""
+        source = Source()
+        source.lines = [*self.source.lines, f"return [{', '.join(names)}]"]
+        source.namespace = self.source.namespace
+        return source.function(["args", "kwargs"])
 
     def require_apart(self, written: list[str], read: list[str], gpu: bool) -> None:
         """Return EAGER if `unsafe`. The usual case, arrays that own their memory, needs no call."""
@@ -114,6 +154,13 @@ class Guards:
         test = constant(unsafe) + self.source.nested(arrays, str)
         test = test if gpu else f"({' or '.join(doubts)}) and {test}"
         self.source.add(f"if {test}: return {constant(EAGER)}")
+
+
+def _are(found: Any, items: list[Any]) -> bool:
+    """Unlike `==`, `repr` tells 1 from 1.0 and 0.0 from -0.0."""
+    if len(found) != len(items):
+        return False
+    return all(map(operator.is_, found, items)) or repr(list(found)) == repr(items)
 
 
 def unsafe(written: Sequence[Array], read: Sequence[Array]) -> bool:

@@ -1,152 +1,122 @@
-"""Holders: the dicts, lists and objects in which a step's state lies, behind one interface."""
+"""The places that a trace may change, and what traces learn from each other."""
 
-from collections.abc import Callable, Collection
+import enum
+import operator
+from collections.abc import Callable, Container, Iterable
+from types import CellType
 from typing import Any
 
-MISSING: Any = type("Missing", (), {})()
+from dezero.compiler.guards import Place
+from dezero.compiler.trust import VALUES
+from dezero.core.node import Node
+from dezero.ir.errors import users_line
+from dezero.layers import Layer
 
-Path = tuple[Any, ...]
-"""The keys that lead from the compiled function or from its arguments to a value."""
+MISSING: Any = object()
+
+
+class NewArrays(enum.IntEnum):
+    """Which of the arrays that a function makes are Tracers, and so can take traced values.
+
+    As few as possible: the values of a plain array are known, and may be branched on.
+    """
+
+    NONE = 0
+    ZEROS = 1  # those from `np.zeros` and its like
+    ALL = 2  # also the floating ones from any function of `dezero.numpy`
 
 
 class Memory:
-    """What scans of one function have learnt.
+    """What the traces of one function have learnt.
 
     Attributes:
-        numbers: The number last seen at each path.
+        values: The number or the string last seen at each path.
+        last_change: For messages, the latest of those that differed from one trace to the next.
         changing: The paths of numbers that change, and that Numbers therefore stand for.
         logs: The paths of lists that the function appends to.
-        traces_new_arrays: `np.zeros` and its like must give Tracers.
+        new_arrays: The new arrays that must be Tracers.
+        opaque: The code of the rules and Functions that must run on the host.
     """
 
     def __init__(self) -> None:
-        self.numbers: dict[Path, Any] = {}
-        self.changing: set[Path] = set()
-        self.logs: set[Path] = set()
-        self.traces_new_arrays = False
+        self.values: dict[Any, Any] = {}
+        self.last_change = "a shape or a Python value that it depends on"
+        self.changing: set[Any] = set()
+        self.logs: set[Any] = set()
+        self.new_arrays = NewArrays.NONE
+        self.opaque: set[Any] = set()
 
 
 class Holder:
-    """A dict, or the `vars` of an object. It remembers its contents, so that it can be restored.
+    """The items of a copy, or its attributes.
+
+    Args:
+        contents: Gives what it holds now.
+        store: From a key and an expression to the statement that stores it in the original.
+        owner: The class of the original, where that matters.
+        unread: The keys that the original has, and that the copy lacks until they are read.
+        clear: The statement that empties the original, if it is a dict.
 
     Attributes:
-        name: The expression for it in generated code.
-        before: What it held when it was found.
-        traced: What it held when the trace began: stand-ins in place of arrays.
-        keys: The only keys that matter; None for all.
-        scratch: Keys under which the framework keeps notes that no later call depends on.
+        start: What it held before the function changed it.
+        line: The program's line that first read it.
     """
 
     def __init__(
-        self, held: Any, name: str, path: Path, keys: Any = None, scratch: Collection[str] = ()
+        self,
+        contents: Callable[[], dict[Any, Any]],
+        store: Any,
+        place: Place,
+        owner: type = object,
+        unread: Container[Any] = (),
+        clear: str = "",
     ) -> None:
-        self.held, self.name, self.path, self.keys, self.scratch = held, name, path, keys, scratch
-        self.before = self.contents()
-        self.traced = dict(self.before)
+        self.contents, self.store, self.place = contents, store, place
+        self.owner, self.unread, self.clear = owner, unread, clear
+        self.start, self.line = contents(), users_line() if owner is not Node else ""
 
-    def contents(self) -> dict[Any, Any]:
-        """What it holds now."""
-        if self.keys is None:
-            return dict(self.held)
-        return {key: self.held[key] for key in self.keys if key in self.held}
+    def path_of(self, key: Any) -> tuple[Any, ...]:
+        """The path of one item."""
+        return self.place.path if self.owner is CellType else (*self.place.path, step_to(key))
 
-    def put(self, key: Any, value: Any) -> None:
-        """Set one item, or delete it with MISSING."""
-        if value is MISSING:
-            del self.held[key]
-        else:
-            self.held[key] = value
+    def changes(self) -> dict[Any, Any]:
+        """The items that the function has stored."""
+        return {k: x for k, x in self.contents().items() if x is not self.start.get(k, MISSING)}
 
-    def place(self, key: Any, constant: Callable[[Any], str]) -> str:
-        """The expression for one item."""
-        return f"{self.name}[{constant(key)}]"
+    def is_reshaped(self) -> bool:
+        """Whether the function has added keys, removed them or changed their order."""
+        now, start = self.contents(), self.start
+        if self.clear:
+            return len(now) != len(start) or any(map(operator.is_not, now, start))
+        added = now.keys() - start.keys()
+        return not (start.keys() <= now.keys() and all(key in self.unread for key in added))
 
-    def changes(self, since: dict[Any, Any]) -> dict[Any, Any]:
-        """The items that are no longer those of `since`, with MISSING for the deleted."""
-        now = dict.fromkeys(since, MISSING) | self.contents()
-        return {key: x for key, x in now.items() if x is not since.get(key, MISSING)}
+    def can_be_refilled(self) -> bool:
+        """Whether a change of its keys can be repeated, and will leave the next call as it was."""
+        now, start = self.contents().keys(), self.start.keys()
+        if self.clear:  # An argument is likely to be a new object at each call.
+            is_plain = all(isinstance(key, VALUES) for key in now - start)
+            return is_plain and (self.place.is_argument or now == start)
+        is_data = not issubclass(self.owner, list | set | Layer)
+        return self.place.is_argument and is_data and now >= start
 
-    def restore(self) -> None:
-        """Put back what it held when it was found."""
-        if self.keys is None and list(map(id, self.held)) != list(map(id, self.before)):
-            self.held.clear()  # the order counts too
-        for key in self.changes(self.before):
-            self.put(key, self.before.get(key, MISSING))
-
-
-class ListHolder(Holder):
-    """A list."""
-
-    def contents(self) -> dict[Any, Any]:
-        return dict(enumerate(self.held))
-
-    def restore(self) -> None:
-        if self.changes(self.before):
-            self.held[:] = self.before.values()
+    def has_only_grown(self) -> bool:
+        """Whether it is a list to which the function has appended, and done nothing else."""
+        longer = self.owner is list and len(self.contents()) > len(self.start)
+        return longer and self.changes().keys().isdisjoint(self.start)
 
 
-class SetHolder(Holder):
-    """A set, whose members are the keys."""
-
-    def contents(self) -> dict[Any, Any]:
-        return dict.fromkeys(self.held)
-
-    def restore(self) -> None:
-        if self.changes(self.before):
-            self.held.clear()
-            self.held.update(self.before)
+def step_to(key: Any) -> Any:
+    """What a path holds for a key."""
+    return key if isinstance(key, str | int) else id(key)
 
 
-class AttributeHolder(Holder):
-    """The attributes `keys` of something without `vars`: a closure's cell, or slots."""
-
-    def contents(self) -> dict[Any, Any]:
-        found = {}
-        for key in self.keys:
-            try:
-                found[key] = getattr(self.held, key)
-            except (AttributeError, ValueError):  # an empty slot or cell
-                continue
-        return found
-
-    def put(self, key: Any, value: Any) -> None:
-        if value is MISSING:
-            object.__delattr__(self.held, key)
-        else:
-            object.__setattr__(self.held, key, value)
-
-    def place(self, key: Any, constant: Callable[[Any], str]) -> str:
-        return f"{self.name}.{key}"
-
-
-class ClassHolder(AttributeHolder):
-    """The attributes that a class itself defines."""
-
-    def contents(self) -> dict[Any, Any]:
-        return {key: x for key, x in vars(self.held).items() if key in self.keys}
-
-    def put(self, key: Any, value: Any) -> None:
-        if value is MISSING:
-            delattr(self.held, key)
-        else:
-            setattr(self.held, key, value)
-
-
-class VariableHolder(Holder):
-    """The `vars` of a Variable, whose fields are quicker to read as attributes."""
-
-    FIELDS = ("_data", "_grad", "requires_grad", "creator")
-    SCRATCH = frozenset(
-        {"_assigned_at", "_layout", "_layout_since", "_seeded", "generation", "name"}
-    )
-
-    def place(self, key: Any, constant: Callable[[Any], str]) -> str:
-        if key in self.FIELDS:
-            return f"{self.name}.{key}"
-        return f"{self.name}.__dict__[{constant(key)}]"
-
-
-def show_path(path: Path) -> str:
-    """A path as messages give it."""
-    names = [key for key in path if isinstance(key, str) and key.isidentifier()]
-    return ".".join(name for name in names if name not in ("cell_contents", "__wrapped__"))
+def attributes_of(x: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Those of the slots `names` that are not empty. No code of the program runs."""
+    found = {}
+    for name in names:
+        try:
+            found[name] = object.__getattribute__(x, name)
+        except (AttributeError, ValueError):  # an empty slot or cell
+            continue
+    return found

@@ -1,30 +1,37 @@
 """Spec, and running a function on Specs: shapes are checked, and nothing is computed."""
 
-import contextlib
 import contextvars
 import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dezero.compiler.capture import scanned
+from dezero import trees
 from dezero.compiler.holders import Memory
-from dezero.compiler.state import Scan
+from dezero.compiler.state import State
 from dezero.core.config import using_state
-from dezero.core.variable import Variable
+from dezero.core.variable import Parameter, Variable, as_input, raw
+from dezero.dtypes import is_supported
+from dezero.ir import Program, Trace
+from dezero.ir.errors import users_line
+from dezero.ir.program import Layout
+from dezero.ir.tracer import Keep, active, keep_tuned
 from dezero.kernels.reduction import Shape, as_shape
-from dezero.tracing import Trace
-from dezero.tracing.errors import users_line
-from dezero.tracing.ir import Layout
+from dezero.layers.initializers import placeholders
 
 _LARGE = 1 << 18
+_MAKERS = ("arange", "empty", "eye", "full", "ones", "zeros")
 
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Spec:
-    """The shape and the dtype of an array.
+    """The shape and the dtype of an array. For `export_onnx`, a length of None is left open.
 
     >>> Spec((32, 784), "float32")
     Spec((32, 784), float32)
@@ -35,13 +42,14 @@ class Spec:
 
     def __init__(self, shape: Any = (), dtype: Any = np.float64) -> None:
         try:
-            lengths = as_shape(shape)
+            given = shape if isinstance(shape, tuple | list) else as_shape(shape)
+            lengths: Any = tuple(None if n is None else operator.index(n) for n in given)
         except (AttributeError, TypeError):
             raise TypeError(f"Spec: a shape is a tuple of integers, not {shape!r}") from None
-        if min(lengths, default=0) < 0:
+        if any(n is not None and n < 0 for n in lengths):
             raise ValueError(f"Spec: shape {lengths} has a negative length")
-        if np.dtype(dtype).kind not in "fiub":
-            raise TypeError(f"Spec: dtype {np.dtype(dtype)} does not hold real numbers")
+        if not is_supported(dtype):
+            raise TypeError(f"Spec: dtype {np.dtype(dtype)} does not hold numbers")
         object.__setattr__(self, "shape", lengths)
         object.__setattr__(self, "dtype", np.dtype(dtype))
 
@@ -54,6 +62,8 @@ def as_specs(name: str, specs: tuple[Any, ...]) -> tuple[Spec, ...]:
     for spec in specs:
         if not (hasattr(spec, "shape") and hasattr(spec, "dtype")):
             raise TypeError(f"{name}: describe each input as Spec(shape, dtype), not {spec!r}")
+        if None in spec.shape:
+            raise TypeError(f"{name}: {spec} needs every length. Only export_onnx takes None")
     return tuple(Spec(spec.shape, spec.dtype) for spec in specs)
 
 
@@ -77,31 +87,68 @@ def _layout_made(function: Any, args: tuple[Any, ...], options: dict[str, Any]) 
     return (shape, small().dtype) if math.prod(shape) >= _LARGE else None
 
 
-@contextlib.contextmanager
-def dry_run(f: Callable[..., Any], specs: tuple[Spec, ...]) -> Iterator[Callable[[], Any]]:
-    """A function that calls `f` on Variables without values, and returns those and its result.
+def trace(f: Callable[..., Any], *specs: Any, keep: Keep = keep_tuned) -> tuple[Program, Any]:
+    """The Program of a pure function of arrays, and the structure of its result.
 
-    Lazy layers get weights without values. After the block, all that `f` changed is undone.
+    No state is looked for: the arrays that `f` reads, such as weights, become constants. `keep`
+    chooses the kernels that stay one node each.
+
+    >>> print(trace(lambda x: np.exp(x), Spec(3))[0])
+    inputs v0: float64[3]
+    v1: float64[3] = exp(v0)
+    return (v1)
     """
-    trace = Trace(keep=lambda kernel, args: False)
-    scan = Scan(trace, Memory())
+    recording = Trace(keep)
+    xs = [recording.input(spec.shape, spec.dtype) for spec in as_specs("trace", specs)]
+
+    def call() -> Any:
+        active.set(recording)
+        with using_state(enable_backprop=False, record=False):
+            return f(*xs)
+
+    ys, structure = trees.flatten(contextvars.copy_context().run(call))
+    return recording.program([raw(as_input(y)) for y in ys]), structure
+
+
+def dry_run(
+    f: Callable[..., Any], specs: tuple[Spec, ...]
+) -> tuple[list[Variable], Any, list[Any]]:
+    """Call a copy of `f` on Variables without values.
+
+    Returns those, the result, and the program's own Parameters that the call has found. The copies
+    of lazy layers get weights without values.
+    """
+    recording = Trace(keep=lambda kernel, args: False)
+
+    def new_array(shape: Shape, dtype: Any) -> Any:
+        return recording.input(shape, dtype, recording.gpu)
 
     def make(function: Any, *args: Any, **options: Any) -> Any:
         """A new array. A large one gets no values, and the global generator is left alone."""
         if not hasattr(np, function.__name__) or function.__name__ == "random":
             function = getattr(np.random.RandomState(0), function.__name__, function)
         layout = _layout_made(function, args, options)
-        return trace.input(*layout, trace.gpu) if layout else function(*args, **options)
+        return new_array(*layout) if layout else function(*args, **options)
 
     def call() -> tuple[list[Variable], Any]:
-        xs = [Variable(trace.input(spec.shape, spec.dtype, trace.gpu)) for spec in specs]
+        xs = [Variable(new_array(spec.shape, spec.dtype)) for spec in specs]
         try:
-            with using_state(enable_backprop=True, record=True):
-                return xs, traced(*xs)
+            with using_state(enable_backprop=True, record=True), placeholders(new_array):
+                return xs, state.read_fixed(f)(*xs)
         except (ValueError, IndexError) as error:
-            if trace.failure is not None:
+            if recording.failure is not None:
                 raise
             raise ValueError(f"{error}{users_line(error)}") from error
 
-    with scanned(scan, (f, scan.constant(f)), instead=make) as (traced,):
-        yield lambda: contextvars.copy_context().run(call)
+    state, random_state = State(recording, Memory(), make), np.random.get_state()
+    makers = {name: functools.partial(make, getattr(np, name)) for name in _MAKERS}
+    recording.array_makers = SimpleNamespace(**vars(np) | makers)
+    try:
+        xs, result = state.run(call)
+        for node, field in itertools.product(state.nodes, ("data", "name", "requires_grad")):
+            getattr(node, field)  # read while that is possible, for pictures of the graph
+        found = [state.original(node.handle()) for node in state.nodes]
+        return xs, result, [x for x in found if isinstance(x, Parameter)]
+    finally:
+        state.close()
+        np.random.set_state(random_state)  # a lazy layer may have drawn its weights

@@ -1,393 +1,334 @@
-"""Finds the state of a function, so that nobody has to list it.
+"""The private copy of a program's state, on which a function is traced.
 
-A Scan walks from the function and its arguments through closures, globals, containers and
-attributes. It follows an attribute only if code that it has reached names it, which keeps out what
-the training loop stores beside the model. For everything on the way it writes a guard, and it
-swaps each array for a Tracer until `restore` is called.
+The function never touches the program's own objects. It gets copies, in which Tracers stand for
+arrays, and each part of a copy is made at the moment when the function first reads it. That read
+also writes a guard. Afterwards, the differences between copies and originals are its effects.
 """
 
-import contextlib
+import contextvars
 import enum
 import functools
-import sys
+import gc
+import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Container
 from types import (
-    EllipsisType,
+    BuiltinFunctionType,
+    CellType,
     FunctionType,
-    MemberDescriptorType,
+    MappingProxyType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
-    NoneType,
-    SimpleNamespace,
-)  # fmt: skip
+)
 from typing import Any
 
 import numpy as np
 
-from dezero import cuda
-from dezero.compiler.guards import Guards
-from dezero.compiler.holders import (
-    MISSING,
-    AttributeHolder,
-    ClassHolder,
-    Holder,
-    ListHolder,
-    Memory,
-    Path,
-    SetHolder,
-    VariableHolder,
-    show_path,
-)  # fmt: skip
-from dezero.compiler.intercept import (
-    EARLIER_GRAPH,
-    Log,
-    Sealed,
-    builtin_standin,
-    following_numbers,
-    has_hidden_state,
-)  # fmt: skip
-from dezero.compiler.names import file_of, functions_of, names_in
-from dezero.compiler.output import Outlet, Output, is_outlet
-from dezero.core import trees
-from dezero.core.function import _RECORD, Function
-from dezero.core.variable import Parameter, Variable
-from dezero.layers import Layer
-from dezero.optimizers import Optimizer
-from dezero.tracing import Trace
-from dezero.tracing.errors import describe_line, is_library
-from dezero.tracing.numbers import Number, is_number
+from dezero import cuda, trees
+from dezero.compiler import classes, objects, standins, trust
+from dezero.compiler.guards import Guards, Place
+from dezero.compiler.holders import Holder, Memory, attributes_of
+from dezero.compiler.namespaces import Namespace
+from dezero.compiler.standins import Sealed
+from dezero.core.node import Node
+from dezero.dtypes import is_supported
+from dezero.ir import Trace, Value
+from dezero.ir.device import traced_cupy
+from dezero.ir.errors import Unfollowed
+from dezero.ir.numbers import Number, is_number
+from dezero.ir.tracer import active
+from dezero.layers import layer
 
 MAX_VALUES = 200_000
-"""A function that can reach more values than this is refused: each costs a test at every call."""
+"""A function that reads more values than this is refused: each costs a test at every call."""
 
-ATOMS = (
-    NoneType, EllipsisType, int, float, complex, str, bytes, range, slice, frozenset, enum.Enum,
-    np.generic, np.dtype,
-)  # fmt: skip
-_FEW = 32  # A longer container of atoms is data, and is compared as a whole.
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
-_UNCALLED = ("__repr__", "__str__", "__getstate__", "__setstate__", "__init_subclass__")
+_OFTEN_REPLACED = ("forward", "update_one")  # Methods of the library's classes that programs patch.
 
 
-class Unscanned:
-    """The base of the compiler's own objects, which hold no state of the function."""
+class Transparent:
+    """The base of compiled functions and layers. A trace takes the `__wrapped__` of one."""
+
+    __slots__ = ()
 
 
-class Scan:
-    """One walk.
+class State:
+    """The copies for one trace.
+
+    Args:
+        make: Called as `make(function, ...)` in place of what makes or draws arrays.
 
     Attributes:
-        names: By the id of each stand-in and each object found, its name in generated code.
-        output: The calls, such as those of `print` and `append`, that the trace has put off.
+        names: By the id of each copy, the name of its original in generated code.
+        holders: The places in the copies where the function may store something.
+        loaders: By the id of a copy, what reads one of its attributes from the original.
+        shared_classes: The classes that the trace uses as they are.
+        nodes: The copies of Nodes.
+        arguments: The inputs of the program that lie in the arguments of the call.
+        calls: The calls that are put off, such as `print`: an expression, arguments and keywords.
     """
 
-    def __init__(self, trace: Trace, memory: Memory) -> None:
-        self.trace, self.memory, self.guards = trace, memory, Guards()
+    def __init__(self, trace: Trace, memory: Memory, make: Any = None) -> None:
+        self.trace, self.memory, self.make, self.guards = trace, memory, make, Guards()
         self.constant = self.guards.source.constant
-        self.holders: list[Holder] = []
+        self.outer_context = contextvars.copy_context()
         self.names: dict[int, str] = {}
-        self.output = Output(trace, self.constant)
-        self._found: dict[int, tuple[Any, Any]] = {}  # the object and what stands for it
-        self._classes: set[type] = set()
-        self._globals: dict[int, Holder] = {}
-        self._mentioned = {"__wrapped__"}
-        self._waiting: defaultdict[str, list[Callable[[], Any]]] = defaultdict(list)
-        self._reflects = False
-        self._lines: dict[str, tuple[str, int]] = {}
+        self.holders: list[Holder] = []
+        self.loaders: dict[int, Callable[[str], Any]] = {}
+        self.namespaces: dict[int, Namespace] = {}
+        self.subclasses: dict[type, type] = {}
+        self.shared_classes: set[type] = set()
+        self.nodes: list[Node] = []
+        self.arguments: set[Value] = set()
+        self.calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+        self._copies: dict[int, Any] = {}
+        self._originals: dict[int, Any] = {}
+        self._alive: list[Any] = []
         self._count = 0
 
-    def restore(self) -> None:
-        """Put back everything as it was found."""
-        for holder in reversed(self.holders):
-            holder.restore()
-        # The walk is full of cycles, which would keep old gradients and batches in memory.
-        for references in (self.holders, self._found, self._waiting, self._globals):
-            references.clear()
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function`, which works on copies. No mode that it sets outlives the call."""
+        context = contextvars.copy_context()
+        context.run(active.set, self.trace)
+        try:
+            result = context.run(function, *args)
+        except Exception as error:
+            if self.trace.failure in (None, error):
+                raise
+        if self.trace.failure is not None:  # even if the function caught it, or NumPy did
+            raise self.trace.failure
+        return result
 
-    def line_of(self, path: Path) -> str:
-        """A line of the user's that names the end of `path`."""
-        keys = [key for key in path if key in self._lines] or list(self._lines)[:1]
-        return describe_line(*self._lines[keys[-1]]) if keys else ""
+    def close(self) -> None:
+        """Let go of the originals, which the cycles among the copies would keep in memory."""
+        self.trace.open = False
+        # The copy of a class leads to the whole model, so no cache may hold one.
+        layer._without_params.difference_update(
+            [x for x in self._alive if issubclass(type(x), type)]
+        )
+        trust.is_native.cache_clear()
+        trees.forget_classes()
+        tables: Any = self.holders, self.loaders, self._copies, self._originals, self._alive
+        for table in (*tables, self.calls):
+            table.clear()
 
-    def visit(self, x: Any, place: str, path: Path, lift: bool = False) -> Any:
-        """Guard `x`, which the expression `place` gives, and return what is to stand for it.
+    def original(self, x: Any, or_itself: bool = False) -> Any:
+        """The object of which `x` is the copy. The trace then holds for that object only."""
+        if id(x) in self._originals and type(x) is not Number:
+            self.guards.same(self.names[id(x)], self._originals[id(x)])
+            return self._originals[id(x)]
+        if not (or_itself or isinstance(x, trust.VALUES) or trust.is_constant(x)):
+            self.trace.fail(f"it passes a new {type(x).__name__} to a cache", Unfollowed)
+        return x
 
-        With `lift`, numbers in it are expected to change.
-        """
+    def note(self, x: Any, name: str, copy: Any) -> Any:
+        """Record that `copy` stands for `x`, which generated code calls `name`."""
+        self._copies[id(x)] = copy
+        return self.stands_for(x, name, copy)
+
+    def stands_for(self, x: Any, name: str, copy: Any) -> Any:
+        """The same for a copy that `read` is not to give in place of `x`."""
+        self._originals[id(copy)], self.names[id(copy)] = x, name
+        self._alive.append(copy)  # or another object might get its id
+        return copy
+
+    def numbers(self) -> list[Number]:
+        """The Numbers that have a name in generated code."""
+        return [x for x in self._copies.values() if type(x) is Number]
+
+    def read_fixed(self, x: Any, *path: str) -> Any:
+        """What stands for an object that is the same in every call."""
+        return self.read(x, Place(self.constant(x), (id(x), *path)))
+
+    def read(self, x: Any, place: Place) -> Any:
+        """Guard `x`, and return what stands for it."""
         self._count += 1
         if self._count > MAX_VALUES:
             self.trace.fail(
-                f"the function can reach more than {MAX_VALUES} values, among them "
-                f"{show_path(path)}: pass it only the data that one call needs"
+                f"the function can reach more than {MAX_VALUES} values, among them {place}: "
+                "pass it only the data that one call needs"
             )
+        if not self.trace.open:
+            self.trace.fail(f"{place} is read after the compiled function has returned")
+        kind, guards = type(x), self.guards
         if is_number(x):
-            return self._number(x, place, path, lift)
-        if isinstance(x, ATOMS):
-            self.guards.equal(place, x)
-            self._mention([x] if isinstance(x, str) else [])
+            return self._number(x, place)
+        if issubclass(kind, trust.VALUES):
+            if kind is str:
+                self._has_changed(x, place)
+            guards.equal(place.code, x)
+            if getattr(x, "__dict__", None):  # as the member of an Enum has
+                guards.same(place.code, x)
+                self.guard_attributes(x)
             return x
-        if id(x) in self._found:
-            self.guards.require(f"{place} is {self.names[id(x)]}")
-            return self._found[id(x)][1]
-        if isinstance(x, tuple):
-            return self._tuple(x, place, path, lift)
-        if _is_array(x):
-            tracer = self.trace.input(x.shape, x.dtype, cuda.is_cupy(x))
-            tracer.dense = x.flags.c_contiguous
-            return self._note(x, self.guards.array(place, x), tracer)
-        if is_outlet(x):
-            name = self.guards.of_type(place, x)
-            return self._note(x, name, Outlet(self.output, x, name))
-        if has_hidden_state(x):
-            what = f"{show_path(path) or 'an argument'}, a {type(x).__name__}"
-            return self._note(x, self.guards.of_type(place, x), Sealed(self.trace, what))
-        if isinstance(x, list) and path in self.memory.logs:
-            name = self.guards.of_type(place, x)
-            calls = self.output.calls
-            log = Log(self.trace, lambda item: calls.append((f"{name}.append", (item,), {})))
-            return self._note(x, name, log)
+        if issubclass(kind, Transparent) and hasattr(x, "__wrapped__"):
+            guards.same(place.code, x)
+            return self.read(x.__wrapped__, place.at(self.constant(x.__wrapped__)))
+        if id(x) in self._copies:
+            copy = self._copies[id(x)]
+            if place.code != self.names[id(copy)]:
+                guards.require(f"{place.code} is {self.names[id(copy)]}")
+            return copy
+        if (kind in (np.ndarray, np.memmap) or cuda.is_cupy(x)) and is_supported(x.dtype):
+            return self._array(x, place)
+        if issubclass(kind, ModuleType) or x is traced_cupy:
+            return self.note(x, guards.same(place.code, x), Namespace.module(self, x))
+        if kind in (MethodType, BuiltinFunctionType, MethodWrapperType) and _is_bound(x):
+            return self._method(x, place.at(guards.of_type(place.code, x)))
+        if callable(x) and (special := standins.special_function(self, x, place)) is not None:
+            return self.note(x, guards.same(place.code, x), special)
+        if trust.is_constant(x):
+            for member in x if issubclass(kind, enum.EnumType) else ():
+                self.guard_attributes(member)
+            if issubclass(kind, type):
+                self.shared_classes.update(x.__mro__)
+            return self.note(x, guards.same(place.code, x), x)
+        if issubclass(kind, type):
+            guards.same(place.code, x)
+            return self._sealed(x, place) if (copy := classes.copy_class(self, x)) is None else copy
+        if kind is FunctionType and not trust.is_unrepeatable(x):
+            return self._function(x, place.at(guards.same(place.code, x)))
+        if (copy := self._wrapper(x, place)) is not None:
+            return copy
+        if kind is threading.local:  # The guards find the attributes of the thread that calls.
+            copy = self.note(x, guards.same(place.code, x), kind())
+            own = guards.let(f"{self.names[id(copy)]}.__dict__")
+            objects.copy_items(self, x.__dict__, copy.__dict__, place.at(own))
+            return copy
+        if issubclass(kind, standins.OUTLETS):
+            name = guards.of_type(place.code, x)
+            return self.note(x, name, standins.Outlet(self, x, place.at(name)))
+        if kind is list and place.path in self.memory.logs:
+            name = guards.distinct(guards.of_type(place.code, x), list)
+            return self.note(x, name, standins.Log(self, x, name))
+        copy = objects.copy_object(self, x, place)
+        return self._sealed(x, place) if copy is None else copy
 
-        # Plain data may be a new object at each call. All else must be the same object, on whose
-        # id an optimizer's state may depend.
-        plain = isinstance(x, Variable | SimpleNamespace | set) or _is_tree(x)
-        plain = plain and not isinstance(x, Parameter | Layer)
-        name = self.guards.distinct(place, x) if plain else self.guards.same(place, x)
-        self._note(x, name, x)
-        return self._note(x, name, self._enter(x, name, path, lift))
+    def guard_attributes(self, x: Any, names: Container[str] | None = None) -> None:
+        """The trace uses `x` itself, so it holds only while the data in `x` stays as it is."""
+        place = Place(self.constant(vars(x)), (id(x),), needs_values=True)
+        for key, value in list(vars(x).items()):
+            is_fixed = key in ("_name_", "_sort_order_") or key.startswith("__")
+            is_fixed = is_fixed or (key == "_value_" and isinstance(value, trust.VALUES))
+            is_data = not (callable(value) or hasattr(type(value), "__get__"))
+            if is_data and not is_fixed and (names is None or key in names):
+                self.read(value, place.at(f"{place.code}[{key!r}]", key))
+            elif key in _OFTEN_REPLACED and issubclass(type(x), type):
+                self.guards.same(f"{place.code}[{key!r}]", value)
 
-    def _note(self, x: Any, name: str, standin: Any) -> Any:
-        self._found[id(x)] = x, standin
-        self.names[id(x)] = self.names[id(standin)] = name
-        return standin
+    def _sealed(self, x: Any, place: Place) -> Any:
+        if self.make and callable(x) and trust.is_unrepeatable(getattr(x, "__self__", None) or x):
+            return functools.partial(self.make, x)
+        unrepeatable = trust.is_unrepeatable(getattr(x, "__self__", None))
+        sealed = Sealed(self, x, place.describe(x), unrepeatable)
+        return self.note(x, self.guards.of_type(place.code, x), sealed)
 
-    def _number(self, x: Any, place: str, path: Path, lift: bool) -> Any:
-        memory = self.memory
-        if lift or ((last := memory.numbers.get(path, x)) is not x and last != x):
+    def _has_changed(self, x: Any, place: Place) -> bool:
+        """Whether an earlier trace found another value here."""
+        values = self.memory.values
+        last, values[place.path] = values.get(place.path, x), x
+        if last is x or last == x:
+            return False
+        if not place.numbers_change:
+            self.memory.last_change = f"{place}, lately {x!r},"
+        return True
+
+    def _number(self, x: Any, place: Place) -> Any:
+        memory, path = self.memory, place.path
+        if self._has_changed(x, place) or place.numbers_change:
             memory.changing.add(path)
-        memory.numbers[path] = x
-        if path not in memory.changing:
-            self.guards.equal(place, x)
+        if path not in memory.changing or place.needs_values:
+            self.guards.equal(place.code, x)
             return x
         number = Number(self.trace, x)
-        return self._note(number, self.guards.of_type(place, x), number)
+        return self.note(number, self.guards.of_type(place.code, x), number)
 
-    def _tuple(self, x: tuple[Any, ...], place: str, path: Path, lift: bool) -> Any:
-        if _is_data(x):
-            self.guards.equal(place, x)
-            return x
-        name = self.guards.of_type(place, x)
-        self.guards.require(f"len({name}) == {len(x)}")
-        self._class(type(x))
-        items = [self.visit(item, f"{name}[{i}]", (*path, i), lift) for i, item in enumerate(x)]
-        same = all(new is old for new, old in zip(items, x, strict=True))
-        return x if same else tuple.__new__(type(x), items)
+    def _array(self, x: Any, place: Place) -> Any:
+        name = self.guards.array(place.code, x)
+        if place.needs_values:
+            self.guards.contents(name, x)
+            copy = x.copy(order="K")
+            self.holders.append(Holder(lambda: {copy.tobytes(): None}, None, place))
+            return self.note(x, name, copy)
+        tracer = self.trace.input(x.shape, x.dtype, cuda.is_cupy(x))
+        tracer.dense = x.flags.c_contiguous
+        if place.is_argument:
+            self.arguments.add(tracer.value)
+            if place.path[-1] != "data":  # the function may ask whether two are the same
+                self.guards.distinct(name, (x.shape, x.dtype))
+        return self.note(x, name, tracer)
 
-    def _enter(self, x: Any, name: str, path: Path, lift: bool) -> Any:
-        """Visit what `x` holds. What cannot be changed to hold stand-ins is rebuilt."""
-        if isinstance(x, MethodType):
-            owner = self.visit(x.__self__, f"{name}.__self__", path, lift)
-            return MethodType(self.visit(x.__func__, f"{name}.__func__", (*path, 0)), owner)
-        if isinstance(x, functools.partial):
-            parts = x.func, x.args, x.keywords
-            f, args, options = self.visit(parts, self.constant(parts), path, lift)
-            return functools.partial(f, *args, **options)
-        if isinstance(x, weakref.ref):
-            self.visit(x(), f"{name}()", path)
-        elif isinstance(x, property | staticmethod | classmethod):
-            for f in functions_of(x):
-                self.visit(f, self.constant(f), path)
-        elif isinstance(x, ModuleType):
-            if not is_library(file_of(x)):
-                self._module(x, path)
-        elif isinstance(x, type):
-            self._class(x)
-            for f in [getattr(x, method, None) for method in _CONSTRUCTORS]:
-                if isinstance(f, FunctionType):
-                    self._function(f, path)
-        elif isinstance(x, set):
-            self.guards.equal(name, set(self._hold(SetHolder(x, name, path)).before))
-        elif not isinstance(x, Unscanned):
-            if isinstance(x, FunctionType):
-                self._function(x, path)
-            elif isinstance(x, list | dict):
-                self._items(x, name, path, lift)
-            self._attributes(x, name, path, lift)
-        return following_numbers(x)
+    def _method(self, x: Any, place: Place) -> Any:
+        owner = self.read(x.__self__, place.at(f"{place.code}.__self__"))
+        if type(x) is MethodType and not issubclass(type(owner), Sealed):
+            function = self.read(x.__func__, place.at(f"{place.code}.__func__", 0))
+            return self.note(x, place.code, MethodType(function, owner))
+        self.guards.equal(f"{place.code}.__name__", x.__name__)
+        if type(owner) is Sealed or (type(owner) is standins.Log and x.__name__ != "append"):
+            return self._sealed(x, place)
+        return getattr(owner, x.__name__)
 
-    def _hold(self, holder: Holder) -> Holder:
-        self.holders.append(holder)
-        return holder
+    def _function(self, f: FunctionType, place: Place) -> Any:
+        if f.__code__ in self.memory.opaque:
+            return self._sealed(f, place)
+        name, namespace = place.code, f.__globals__
+        if not trust.is_pure(f):
+            self.guards.same(f"{name}.__code__", f.__code__)
+            namespace = Namespace.of(self, namespace).globals
+        cells = f.__closure__ or ()
+        new = [cell for cell in cells if id(cell) not in self._copies]
+        for cell in new:
+            self.note(cell, self.constant(cell), CellType())
+        closure = tuple([self._copies[id(cell)] for cell in cells])
+        copy = self.note(f, name, FunctionType(f.__code__, namespace, f.__name__, None, closure))
+        copy.__qualname__, copy.__module__, copy.__doc__ = f.__qualname__, f.__module__, f.__doc__
+        for variable, cell, copied in zip(f.__code__.co_freevars, cells, closure, strict=True):
+            if any(cell is other for other in new):
+                self._fill(copied, cell, place.at(self.constant(cell), variable))
+        for key in ("__defaults__", "__kwdefaults__"):
+            if getattr(f, key):
+                setattr(copy, key, self.read(getattr(f, key), place.at(f"{name}.{key}", key)))
+        own = place.at(self.constant(vars(f)))
+        if not trust.is_pure(f) or vars(f).keys() - {"__wrapped__"}:
+            objects.copy_items(self, vars(f), vars(copy), own)
+        return copy
 
-    def _follow(self, holder: Holder, key: Any, lift: bool = False, place: str = "") -> None:
-        """Visit one item of a holder, and leave its stand-in there."""
-        x = holder.before[key]
-        path = (*holder.path, key if isinstance(key, str | int) else id(key))
-        standin = self.visit(x, place or holder.place(key, self.constant), path, lift)
-        if standin is not x:
-            holder.put(key, standin)
-            holder.traced[key] = standin
+    def _fill(self, copy: CellType, cell: CellType, place: Place) -> None:
+        code = f"{place.code}.cell_contents"
+        for x in attributes_of(cell, ["cell_contents"]).values():
+            copy.cell_contents = self.read(x, place.at(code))
+        contents = functools.partial(attributes_of, copy, ["cell_contents"])
+        self.holders.append(Holder(contents, lambda key, x: f"{code} = {x}", place, CellType))
 
-    def _items(self, x: Any, name: str, path: Path, lift: bool) -> None:
-        holder = self._hold((Holder if isinstance(x, dict) else ListHolder)(x, name, path))
-        if _is_data(holder.before.values()):
-            return self.guards.equal(name, x.copy())
-        if isinstance(x, dict):
-            self.guards.require(f"tuple({name}) == {self.constant(tuple(x))}")
-        else:
-            self.guards.require(f"len({name}) == {len(x)}")
-        for key in holder.before:
-            if isinstance(key, str):
-                self._mention([key])
-            elif isinstance(key, Variable):
-                self.visit(key, self.constant(key), (*path, id(key), 0))
-            self._follow(holder, key, lift)
-
-    def _attributes(self, x: Any, name: str, path: Path, lift: bool) -> None:
-        self._class(type(x))
-        lift = isinstance(x, Optimizer) or (lift and not isinstance(x, Layer | Variable))
-        classes = [vars(cls) for cls in type(x).__mro__ if "__slots__" in vars(cls)]
-        members = [m for namespace in classes for m in namespace.values()]
-        slots = [m.__name__ for m in members if isinstance(m, MemberDescriptorType)]
-        holders = []
-        if slots and not is_library(file_of(type(x))):
-            holders.append(self._hold(AttributeHolder(x, name, path, slots)))
-        if isinstance(x, Variable):
-            holders.append(self._variable(x, name, path))
-        elif isinstance(getattr(x, "__dict__", None), dict) and vars(x) is not x:
-            scratch = {*_RECORD, "cache"} if isinstance(x, Function) else {"_last_call"}
-            holders.append(self._hold(Holder(vars(x), f"{name}.__dict__", path, None, scratch)))
-            if not isinstance(x, FunctionType):
-                self.guards.require(f"len({name}.__dict__) == {len(vars(x))}")
-        whole = _is_tree(x) and not isinstance(x, Layer)  # transforms read all its fields
-        for holder in holders:
-            for key, value in holder.before.items():
-                if key in holder.scratch or (
-                    isinstance(x, Variable) and key in VariableHolder.FIELDS
-                ):
-                    continue
-                if whole or (isinstance(x, Layer) and _has_members(value)):
-                    self._follow(holder, key, lift)
-                else:
-                    self._when_named(key, functools.partial(self._follow, holder, key, lift))
-
-    def _variable(self, x: Variable, name: str, path: Path) -> Holder:
-        vars(x).update({key: getattr(x, key) for key in VariableHolder.FIELDS})  # or the defaults
-        holder = self._hold(VariableHolder(vars(x), name, path, None, VariableHolder.SCRATCH))
-        for key in ("_data", "requires_grad"):
-            self._follow(holder, key)
-        # Most steps clear the old gradient unread. Then only its presence matters.
-        plain = type(grad := x.grad) is Variable and grad.grad is None
-        plain = plain and vars(grad).keys() <= {*VariableHolder.FIELDS, *VariableHolder.SCRATCH}
-        plain = plain and id(grad) not in self._found and id(grad._data) not in self._found
-        if plain:
-            self.guards.require(f"{name}._grad is not None")
-        with self.guards.unless_unused() if plain else contextlib.nullcontext():
-            self._follow(holder, "_grad")
-        self.guards.require(f"{name}.creator is {'not ' * (x.creator is not None)}None")
-        if x.creator is not None:
-            x.creator = holder.traced["creator"] = EARLIER_GRAPH
-        return holder
-
-    def _function(self, f: FunctionType, path: Path) -> None:
-        names, filename = names_in(f.__code__), f.__code__.co_filename
-        for variable, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            if variable != "__class__" and id(cell) not in self._found:
-                name = self.constant(self._note(cell, "", cell))
-                holder = self._hold(
-                    AttributeHolder(cell, name, (*path, variable), ["cell_contents"])
-                )
-                for key in holder.before:
-                    self._follow(holder, key)
-        if not is_library(filename):
-            self._lines = {k: (filename, n) for k, n in names.lines.items()} | self._lines
-            keys = [key for key in ("__defaults__", "__kwdefaults__") if getattr(f, key)]
-            for key in keys:
-                self._follow(self._hold(AttributeHolder(f, self.constant(f), path, [key])), key)
-            for key in f.__globals__ if "globals" in names.globals else names.globals:
-                self._global(f.__globals__, key)
-            for module in filter(None, map(sys.modules.get, names.imports)):
-                self.visit(module, self.constant(module), ())
-            if names.reflects and not self._reflects:
-                self._reflects = True
-                self._mention(list(self._waiting))
-        self._mention(names.attributes)
-
-    def _module(self, module: ModuleType, path: Path) -> None:
-        for key in list(vars(module)):
-            follow = functools.partial(self._global, vars(module), key)
-            self._when_named(key, follow, by_reflection=False)
-
-    def _global(self, namespace: dict[str, Any], key: str) -> None:
-        if id(namespace) not in self._globals:
-            holder = Holder(namespace, self.constant(namespace), (id(namespace),), set())
-            self._globals[id(namespace)] = self._hold(holder)
-        holder = self._globals[id(namespace)]
-        if key in holder.keys or key.startswith(("__", "@")):
-            return
-        holder.keys.add(key)
-        if (x := namespace.get(key, MISSING)) is not MISSING:
-            holder.before[key] = holder.traced[key] = x
-            self._follow(holder, key)
-        elif key == "print":
-            namespace[key] = holder.traced[key] = self.output.deferred(print, self.constant(print))
-        elif (standin := builtin_standin(self.trace, key)) is not None:
-            namespace[key] = holder.traced[key] = standin
-
-    def _class(self, kind: type) -> None:
-        """Visit the methods and the class attributes that reached code may use."""
-        for cls in [cls for cls in kind.__mro__ if cls not in self._classes]:
-            self._classes.add(cls)
-            holder = ClassHolder(cls, self.constant(cls), (id(cls), cls.__name__), set(vars(cls)))
-            users = not is_library(file_of(cls))
-            if users:
-                self._hold(holder)
-                self.guards.require(f"len({self.constant(vars(cls))}) == {len(vars(cls))}")
-            for key, x in holder.before.items():
-                special = key.startswith("__") and key.endswith("__")
-                if key in (*_CONSTRUCTORS, *_UNCALLED) or (special and not functions_of(x)):
-                    continue
-                place = f"{self.constant(vars(cls))}[{self.constant(key)}]"
-                follow = functools.partial(self._follow, holder, key, place=place)
-                action = follow if users else functools.partial(self._skim, x)
-                if special or (issubclass(cls, Function) and functions_of(x)):
-                    action()  # Python or the engine calls it
-                else:
-                    self._when_named(key, action)
-
-    def _skim(self, x: Any) -> None:
-        """A library's class holds no state, but names the attributes that its instances use."""
-        self._mention([x] if isinstance(x, str) else [])
-        for f in functions_of(x):
-            self._mention(names_in(f.__code__).attributes)
-
-    def _when_named(self, name: str, action: Callable[[], Any], by_reflection: bool = True) -> None:
-        if name in self._mentioned or (self._reflects and by_reflection):
-            action()
-        else:
-            self._waiting[name].append(action)
-
-    def _mention(self, names: Collection[str]) -> None:
-        for name in names:
-            self._mentioned.add(name)
-            for action in self._waiting.pop(name, ()):
-                action()
+    def _wrapper(self, x: Any, place: Place) -> Any:
+        """The copy of a native object that only holds other objects; None for anything else."""
+        kind, target = type(x), f"{self.constant(gc.get_referents)}({{}})[0]"
+        parts = {
+            property: ("fget", "fset", "fdel"),
+            staticmethod: ("__func__",),
+            classmethod: ("__func__",),
+            functools.cached_property: ("func",),
+            functools.partial: ("func", "args", "keywords"),
+        }.get(kind, ())
+        if not parts and kind not in (weakref.ref, MappingProxyType):
+            return None
+        name = self.guards.of_type(place.code, x)
+        held = [
+            self.read(getattr(x, key), place.at(f"{name}.{key}", i)) for i, key in enumerate(parts)
+        ]
+        if kind is functools.partial:
+            return self.note(x, name, kind(held[0], *held[1], **held[2]))
+        if kind is weakref.ref:
+            held = [self.read(x(), place.at(f"{name}()"))]
+            if held[0] is None:
+                return x
+        if kind is MappingProxyType:
+            held = [self.read(gc.get_referents(x)[0], place.at(target.format(name)))]
+        copy = kind(*held)
+        if kind is functools.cached_property:
+            copy.attrname = x.attrname
+        return self.note(x, name, copy)
 
 
-def _is_array(x: Any) -> bool:
-    return (type(x) in (np.ndarray, np.memmap) or cuda.is_cupy(x)) and x.dtype.kind in "biufc"
-
-
-def _is_tree(x: Any) -> bool:
-    return trees._handlers(x.__class__) is not None
-
-
-def _is_data(values: Collection[Any]) -> bool:
-    return len(values) > _FEW and all(isinstance(x, ATOMS) for x in values)
-
-
-def _has_members(x: Any) -> bool:
-    holder = Layer()
-    vars(holder)["x"] = x
-    return next(holder.named_members(), None) is not None
+def _is_bound(x: Any) -> bool:
+    return x.__self__ is not None and type(x.__self__) is not ModuleType

@@ -1,14 +1,14 @@
 """The engine: Variables, Functions, and the backward pass through the graph that they form.
 
-Read `variable`, `function` and `backward` first; `operation` is how the built-ins are written.
+Read `node`, `variable`, `function` and `backward`, in this order. `operation` is how the built-in
+Functions are written. The other modules are details that those five call on.
+docs/architecture.md lists each difference from the tutorial's engine.
 """
 
-from typing import Any
-
 from dezero.core.config import Config, no_grad, test_mode, using_config
-from dezero.core.dispatch import book_names
 from dezero.core.function import Function
-from dezero.core.variable import Parameter, Variable, as_array, as_variable
+from dezero.core.operands import as_array
+from dezero.core.variable import Parameter, Variable, as_variable
 
 __all__ = [
     "Config",
@@ -26,10 +26,3 @@ __all__ = [
 
 def setup_variable() -> None:
     """Does nothing: Variable already has its operators. Programs for the book call it."""
-
-
-def __getattr__(name: str) -> Any:
-    """`add`, `Add` and the rest of the arithmetic, which `dezero.functions` defines."""
-    if name not in book_names:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return book_names[name]

@@ -1,243 +1,168 @@
-"""The backward pass: a walk from outputs to inputs, latest generation first."""
+"""The backward pass: a walk through the graph from the outputs to the leaves."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from functools import reduce
+from collections.abc import Container, Sequence
+from functools import partial
 from heapq import heappop, heappush
-from operator import or_
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
-from dezero.core.config import current, using_state
-from dezero.core.dispatch import table
-from dezero.core.versions import clock
-from dezero.cuda import is_cupy
+from dezero import cuda, dtypes
+from dezero.core.config import Observer, current
+from dezero.core.node import SCALARS, Node
+from dezero.core.operands import raw
+from dezero.core.versions import as_of, clock
+from dezero.kernels import arithmetic
 from dezero.kernels.reduction import sum_to
 
-if TYPE_CHECKING:
-    from dezero.core.variable import Variable
 
-_NUMBERS = frozenset({np.float32, np.float64})
+class BackwardPass:
+    """One walk through a graph. It keeps the gradients in a table, and touches no `.grad`.
 
-
-def backpropagate(
-    seeds: dict[Variable, Any],
-    create_graph: bool = False,
-    retain_graph: bool = True,
-    retain_grad: bool = False,
-    *,
-    targets: Collection[Variable] | None = None,
-    since: int = 0,
-    masked: bool = False,
-) -> dict[Variable, Any]:
-    """Carry the gradients `seeds` back through the graph. No `.grad` is read or written.
-
-    Gradients are raw arrays or, with `create_graph`, Variables. They share memory with nothing,
-    except for the Variables that `targets` get.
+    Gradients are plain arrays. With `create_graph` they are Variables, so that computing them
+    records a new graph.
 
     Args:
-        seeds: The gradient of each Variable to start from.
-        create_graph: Run the derivatives on Variables, so that they are differentiable.
+        create_graph: Run the derivatives on Variables.
         retain_graph: False frees each Function once it has run.
-        retain_grad: Also return the gradients of intermediate Variables. Otherwise those
-            that hold an old `.grad` are returned with None.
-        targets: Stop at these Variables, and compute nothing that does not lead to them.
-        since: A time of the clock before which no Function can depend on a target.
-        masked: The seeds came through a `where`, so their zeros stay zeros.
+        retain_grad: Also return the gradients of the Nodes on the way.
+        ends: Nodes at which to stop, as if they were leaves.
 
-    Returns:
-        The gradient of each leaf or target that was reached.
+    Attributes:
+        grads: For each Node, the sum of the gradients that have reached it so far.
+        owned: The Nodes whose sum nothing else holds, so that it may be changed in place.
+        observers: They are wrapped around each derivative. A Function's `pull` may add one.
     """
-    walk = _Walk(create_graph, retain_graph, retain_grad)
-    if masked:
-        walk.masked.update(seeds)
-    if targets is not None:
-        walk.targets = set(targets)
-        walk.relevant = between(walk.targets, seeds, since)
-    for y, gy in seeds.items():
-        if walk.relevant is None or y in walk.relevant:
-            walk.add(y, y._data, gy, False)
-    if create_graph and targets is None:
-        with using_state(enable_backprop=True, record=True):
-            return walk.run()
-    return walk.run()
 
-
-class _Walk:
-    """The state of one backward pass."""
-
-    def __init__(self, create_graph: bool, retain_graph: bool, retain_grad: bool) -> None:
+    def __init__(
+        self,
+        create_graph: bool = False,
+        retain_graph: bool = True,
+        retain_grad: bool = False,
+        ends: Container[Node] = (),
+    ) -> None:
         self.create_graph = create_graph
         self.retain_graph = retain_graph
         self.retain_grad = retain_grad
-        self.targets: set[Variable] = set()
-        self.relevant: set[Variable] | None = None
-        self.grads: dict[Variable, Any] = {}
-        self.results: dict[Variable, Any] = {}
-        self.heap: list[tuple[int, int, Variable]] = []
-        self.pushed = 0  # breaks ties in the heap
-        self.owned: set[Variable] = set()  # whose gradient is an array that only this walk holds
-        self.masked: set[Variable] = set()  # whose gradient came through a `where`
-        self.batched = False  # has the walk entered a call of vmap?
-        self.observers = current().observers
+        self.ends = ends
+        self.grads: dict[Node, Any] = {}
+        self.owned: set[Node] = set()
+        self.observers: tuple[Observer, ...] = current().observers
+        self._heap: list[tuple[int, Node]] = []  # The Nodes that wait for their turn.
+        self._results: dict[Node, Any] = {}  # What `run` will return.
 
-    def run(self) -> dict[Variable, Any]:
-        usual = self.retain_graph and not (self.retain_grad or self.observers)
-        heap, masked = self.heap, self.masked
-        while heap:
-            y = heappop(heap)[2]
-            f: Any = y.creator
-            if usual and f.ordinary and f.time == clock.now and not (f._ys or y in masked):
-                self.ordinary_step(f, y)
-            elif y in self.grads:  # else it went with another output of the same Function
-                self.step(f, y)
-        for x, gx in self.grads.items():
-            as_is = x in self.owned or isinstance(gx, np.generic)
-            self.results[x] = gx if as_is or (self.create_graph and self.targets) else gx.copy()
-        return self.results
+    def run(self, seeds: dict[Node, Any]) -> dict[Node, Any]:
+        """From the gradients of some outputs, those of the leaves behind them.
 
-    def ordinary_step(self, f: Any, y: Variable) -> None:
-        """Move the gradient of a built-in's one output to its inputs."""
-        inputs, relevant, gy = f.inputs, self.relevant, self.grads.get(y)
-        if not inputs or y._grad is not None:
-            return self.step(f, y)
-        del self.grads[y]
-        xs, needs = [], []
-        for x in inputs:
-            xs.append(x._data)
-            needs.append(x.requires_grad if relevant is None else x in relevant)
-        if self.create_graph:
-            gxs = f.vjp_on_variables(needs, gy, y, inputs)
-        elif len(xs) == 1 and f.plain_rule and xs[0].dtype.kind == "f":
-            gxs = (f.gx(gy, y._data, xs[0]) if needs[0] else None,)
-        else:
-            gxs = f.vjp(needs, gy, y._data, *xs)
-        for i, gx in enumerate(gxs):
-            if gx is not None and needs[i]:
-                kind = type(gx)
-                new = gx.base is None if kind is ndarray else kind not in _NUMBERS and _is_new(gx)
-                self.add(inputs[i], xs[i], gx, new and gx is not gy)
+        A Node on the way whose `.grad` is now out of date is listed too, with None.
 
-    def step(self, f: Any, y: Variable) -> None:
-        """The same for any Function, in any mode."""
-        inputs = seen = f.inputs
-        if not inputs:
+        For real values this is just `walk`. The gradient of a complex value is dL/dRe + i dL/dIm,
+        whose conjugate follows the chain rule of real numbers.
+        """
+        return _conjugate_all(self.walk(_conjugate_all(seeds)))
+
+    def walk(self, seeds: dict[Node, Any]) -> dict[Node, Any]:
+        """Apply the chain rule from the latest Node back to the leaves, as the tutorial does."""
+        for y, gy in seeds.items():
+            self.add(y, y.data, gy)
+        while self._heap:
+            y = heappop(self._heap)[1]  # The latest Node: all that used it have had their turn.
+            if y in self.grads:  # or else it went with another output of the same Function
+                self.step(y)
+        return self._finish(seeds)
+
+    def step(self, y: Node) -> None:
+        """Carry the gradient of `y` back through the Function that made it."""
+        f: Any = y.creator
+        xs = sources = f.sources
+        if not sources:
             raise RuntimeError(f"{type(f).__name__}: the graph was freed by retain_graph=False")
-        if len(f.outputs) == 1:
-            outputs, gys = [y], [self.take(y)]
-        else:
-            outputs = f.revive_outputs()
-            gys = [self.take(o) if o in self.grads and o.creator is f else None for o in outputs]
-        masked = bool(self.masked) and not self.masked.isdisjoint(outputs)
-        if self.relevant is None:
-            needs = [x.requires_grad for x in inputs]
-        else:
-            needs = [x in self.relevant for x in inputs]
-        if f.time != clock.now:
-            seen = [x.as_of(f.time, type(f).__name__) for x in inputs]
-            outputs = [o.as_of(f.time, type(f).__name__) for o in outputs]
 
-        for observer in self.observers:
-            observer.enter(f)
-        if f.sparse and needs[0] and inputs[0] in self.owned:
-            total = f.accumulate(self.grads[inputs[0]], gys[0])
-            if total is not None:
-                self.grads[inputs[0]], needs[0] = total, False
-        if masked and f.nests:  # it runs a backward pass of its own
-            gxs = f.pull(needs, gys, seen, outputs, self.create_graph, masked=True)
-        elif masked and (unselected := _unselected(f, gys)) is not False:
-            with np.errstate(invalid="ignore", divide="ignore"):
-                gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
-            gxs = [gx if gx is gys[0] else _keep_zeros(gx, unselected) for gx in gxs]
+        # 1. Take the gradients of its outputs from the table. They are complete by now.
+        if f.several_outputs:
+            ys = f.all_results()
+            gys = [self.grads.pop(y, None) if self._goes_on(y) else None for y in ys]
         else:
-            gxs = f.pull(needs, gys, seen, outputs, self.create_graph)
-        for observer in self.observers:
-            observer.backward(f, gxs)
+            ys, gys = [y], [self.grads.pop(y)]
+        if self.retain_grad or y.grad is not None or len(ys) > 1:
+            self._report(ys, gys)
+        if f.time != clock.now:  # Some `.data` was changed since `f` ran, perhaps one of these.
+            xs, ys = [as_of(x, f) for x in xs], [as_of(y, f) for y in ys]
 
-        self.batched |= f.unbatches
-        for x, x_then, need, gx in zip(inputs, seen, needs, gxs, strict=False):
-            if need and gx is not None:
-                fresh = f.builtin and len(gys) == 1 and gx is not gys[0] and _is_new(gx)
-                self.add(x, x_then._data, gx, fresh)
-        if masked or f.selects:
-            self.masked.update(inputs)
+        # 2. Have it compute those of its inputs, and add them to the table.
+        needs, pull = self.needs(sources), f.pull
+        if self.observers:
+            for observer in self.observers:  # Each is wrapped around the one before.
+                pull = partial(observer.backward, f, pull)
+        i = 0
+        for gx in pull(self, needs, gys, xs, ys):
+            if gx is not None and needs[i]:
+                self.add(sources[i], xs[i].data, gx)
+            i += 1  # noqa: SIM113 (enumerate would add a tenth to the time of a small step)
+
+        if self.owned:
+            self.owned.difference_update(ys)
         if not self.retain_graph:
             f.release()
 
-    def take(self, y: Variable) -> Any:
-        """Remove and return the finished gradient of an intermediate Variable."""
-        gy = self.grads.pop(y)
-        self.owned.discard(y)
-        if self.retain_grad:
-            self.results[y] = gy.copy()
-        elif y._grad is not None:
-            self.results[y] = None
-        return gy
+    def needs(self, xs: Sequence[Node]) -> list[bool]:
+        """Which of these Nodes want a gradient. `grad` overrides it to ask for fewer."""
+        return [x.requires_grad for x in xs]
 
-    def add(self, x: Variable, value: Any, gx: Any, fresh: bool) -> None:
-        """Add `gx` to the gradient of `x`, in the shape and floating dtype of its `value`."""
-        if self.batched:
-            gx = table["sum_shared"](gx, value)
-        if gx.shape != value.shape:
-            gx = sum_to(gx, value.shape)
-            fresh = type(gx) is ndarray or self.create_graph or is_cupy(gx)
-        if gx.dtype is not value.dtype and gx.dtype != value.dtype and value.dtype.kind == "f":
-            gx = gx.astype(value.dtype)
+    def add(self, x: Node, value: Any, gx: Any) -> None:
+        """Add `gx` to the gradient of `x`, in the shape and the dtype of its `value`."""
+        if not (type(gx) is type(value) and type(gx) in SCALARS):  # which would fit already
+            if gx.shape != value.shape:  # `x` was broadcast
+                gx = sum_to(gx, value.shape)
+            if gx.dtype is not value.dtype:
+                gx = dtypes.as_derivative(gx, value.dtype)
         total = self.grads.get(x)
-        if total is None:
-            if x.creator is not None and x not in self.targets:
-                self.pushed += 1
-                heappush(self.heap, (-x.generation, self.pushed, x))
-        elif x in self.owned and (type(gx) is ndarray or is_cupy(gx)) and gx.dtype == total.dtype:
+        if total is None:  # The first gradient to arrive: `x` now waits for its turn.
+            self.grads[x] = gx
+            if x.creator is not None and x not in self.ends:
+                heappush(self._heap, (-x.number, x))
+        elif x in self.owned and _is_array(total) and _is_array(gx) and gx.dtype == total.dtype:
             total += gx
-            return
         else:
-            gx = total + gx
-            fresh = type(gx) is ndarray or self.create_graph or is_cupy(gx)
-            self.owned.discard(x)
-        self.grads[x] = gx
-        if fresh:
+            self.grads[x] = arithmetic.add(total, gx)
             self.owned.add(x)
 
+    def _goes_on(self, y: Node) -> bool:
+        """Whether the walk goes on behind `y`."""
+        return y.creator is not None and y not in self.ends
 
-def _is_new(gx: Any) -> bool:
-    """A built-in returns gy, a view, or a new array that it keeps no hold of. Is it no view?"""
-    array = getattr(gx, "_data", gx)
-    return (type(array) is ndarray or is_cupy(array)) and array.base is None
+    def _report(self, ys: Sequence[Node], gys: Sequence[Any]) -> None:
+        """Note what `.grad` is to become for these Nodes, which are no leaves."""
+        for y, gy in zip(ys, gys, strict=True):
+            if gy is not None and self.retain_grad:
+                self._results[y] = gy.copy()
+            elif gy is not None and y.grad is not None:
+                self._results[y] = None  # It is from an earlier pass.
+
+    def _finish(self, seeds: dict[Node, Any]) -> dict[Node, Any]:
+        """Give each leaf's gradient memory of its own. `Add` passes one array to both inputs."""
+        taken = set(map(id, map(raw, seeds.values()) if self.create_graph else seeds.values()))
+        for x, gx in self.grads.items():
+            if type(gx) not in SCALARS:  # which cannot be changed, and so may be shared
+                array = raw(gx) if self.create_graph else gx
+                is_array = type(array) is ndarray or cuda.is_cupy(array)
+                if not is_array or array.base is not None or id(array) in taken:
+                    gx = gx.copy()
+                taken.add(id(array))
+            self._results[x] = gx
+        return self._results
 
 
-def _unselected(f: Any, gys: list[Any]) -> Any:
-    """Where the gradient of `f` is zero: element by element, or else as a whole."""
-    arrays = [getattr(gy, "_data", gy) for gy in gys if gy is not None]
-    if f.elementwise:
-        return arrays[0] == 0
-    if f.linear_map or f.unbatches or any(map(is_cupy, arrays)):
-        return False
-    used = reduce(or_, [gy.any() for gy in arrays])
-    return not used if type(used) is np.bool_ else ~used  # a stand-in's values are unknown
+def _conjugate_all(grads: dict[Node, Any]) -> dict[Node, Any]:
+    """`grads` itself, unless one of them is complex."""
+    for g in grads.values():
+        if g is not None and dtypes.is_complex(g.dtype):
+            return {x: dtypes.conjugated(g) for x, g in grads.items()}
+    return grads
 
 
-def _keep_zeros(gx: Any, unselected: Any) -> Any:
-    """The branch that `where` did not select contributes 0, even if its derivative is NaN."""
-    if gx is None or gx.dtype.kind != "f":
-        return gx
-    return np.where(unselected & np.isnan(gx), 0, gx)
-
-
-def between(targets: set[Variable], roots: Iterable[Variable], since: int) -> set[Variable]:
-    """The targets, and the Variables on a path from one of them to a root."""
-    behind: dict[Variable, tuple[Variable, ...]] = {}
-    pending = list(roots)
-    while pending:
-        y = pending.pop()
-        if y not in behind and y not in targets and y.creator and y.creator.time >= since:
-            behind[y] = y.creator.inputs
-            pending.extend(y.creator.inputs)
-    relevant = set(targets)
-    for y in sorted(behind, key=lambda y: y.generation):
-        if not behind[y] or not relevant.isdisjoint(behind[y]):  # a freed graph must raise
-            relevant.add(y)
-    return relevant
+def _is_array(x: Any) -> bool:
+    """A true array, and no Variable, scalar or stand-in."""
+    return type(x) is ndarray or cuda.is_cupy(x)

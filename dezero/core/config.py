@@ -1,28 +1,29 @@
 """The modes that operations run in. Each thread and each asyncio task has its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from dezero.core.border import Border
+from dezero.core.node import Node
+
 
 class Observer:
-    """Is told of each Function that runs: the base of forward mode, profiling and NaN checks."""
+    """Is told of each Function that runs. Forward mode, profiling and NaN checks are Observers."""
 
     def enter(self, function: Any) -> None:
-        """The function's forward or backward is about to run."""
+        """The function's `forward` is about to run."""
 
-    def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """The function has computed `outputs`, which are Variables."""
+    def forward(self, function: Any, xs: Sequence[Node], ys: Sequence[Node]) -> None:
+        """The function has computed `ys` from `xs`."""
 
-    def revived(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Some of `outputs` had been dropped, and were rebuilt for the backward pass."""
+    def backward(self, function: Any, pull: Callable[..., Any], *args: Any) -> Any:
+        """Run the function's derivative. `pull` and its arguments are as in `Function.pull`."""
+        return pull(*args)
 
-    def backward(self, function: Any, gxs: Sequence[Any]) -> None:
-        """The function has computed its inputs' gradients: arrays, Variables or None."""
-
-    def tracks(self, variable: Any) -> bool:
-        """Whether the observer would lose a derivative if `variable` became a plain array."""
+    def tracks(self, node: Node) -> bool:
+        """Whether the observer would lose a derivative if `node` became a plain array."""
         return False
 
 
@@ -32,10 +33,13 @@ class State(NamedTuple):
     enable_backprop: bool = True
     train: bool = True
     record: bool = True  # Follows enable_backprop, but forward mode needs no graph.
-    transforms: int = 0  # How many calls of grad, jvp or vmap enclose this code.
-    exposed: bool = False  # Variable.data gives the Variable itself: see user_backward.py.
-    observers: tuple[Observer, ...] = ()
+    transforms: int = 0  # How many calls of grad, jvp and their kin enclose this code.
     custom: Mapping[str, Any] = {}  # Settings that a program adds to Config.
+
+    # The hooks through which other parts of the package change what the engine does.
+    observers: tuple[Observer, ...] = ()
+    border: Border = Border()
+    variable_class: Any = None  # A subclass of Variable for operations to return, or None.
 
 
 _state = ContextVar("dezero.state", default=State())  # noqa: B039 (a State is immutable)
@@ -43,6 +47,9 @@ current = _state.get
 
 layer_scope: ContextVar[Any] = ContextVar("dezero.layer_scope", default=None)
 """The layers being called, as nested (outer scope, weak reference, class name); or None."""
+
+compiled_call: ContextVar[Any] = ContextVar("dezero.compiled_call", default=None)
+"""While a compiled function runs as Python code, what watches it: see compiler/opaque.py."""
 
 
 class using_state:

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 
-from dezero.core.dispatch import implements
+from dezero import dtypes
+from dezero.core.backward import BackwardPass
 from dezero.core.function import Function
-from dezero.core.variable import Variable, constant
+from dezero.core.node import NUMBERS, Node, Number
+from dezero.core.variable import Variable, as_input
 from dezero.cuda import Array
 
 registry: list[type[Operation]] = []
@@ -35,30 +37,37 @@ class Operation(Function):
 
     What `forward` keeps for backward goes in `cache`. That is None when the derivative runs on
     Variables, to which it would be a constant.
+
+    Complex inputs are refused unless `takes_complex` is set. The rule of a holomorphic function
+    then holds as it is; in general it must satisfy Re(sum(gx dx)) = Re(sum(gy dy)).
     """
 
     builtin = True
-    plain_rule = False  # `vjp` would do no more than call `gx`
+    takes_complex = False
     cache: Any = None
-    rules: ClassVar[tuple[Callable[..., Any] | None, ...]] = ()
+    rules: ClassVar[tuple[Callable[..., Any] | None, ...]] = ()  # `gx`, or `gx0`, `gx1`, ...
 
     def __init_subclass__(cls) -> None:
         names = ("gx",) if hasattr(cls, "gx") else ("gx0", "gx1", "gx2", "gx3")
         cls.rules = tuple(getattr(cls, name, None) for name in names)
-        if "backward" in vars(cls):  # a program's variant of a built-in
-            cls.builtin = cls.sparse = False
-        cls.ordinary = cls.builtin and not (cls.sparse or cls.selects or cls.unbatches)
-        cls.plain_rule = hasattr(cls, "gx") and cls.vjp.__module__ == __name__
+        cls.builtin = cls.backward is Operation.backward
         if "forward" in vars(cls):
             registry.append(cls)
 
     def vjp(self, needs: Sequence[bool], gy: Any, y: Any, *xs: Any, **unused: Any) -> Sequence[Any]:
         """One gradient per input; None will do for one that `needs` none."""
-        gxs: list[Any] = []
-        for need in needs:
-            rule = self.rules[len(gxs)] if need else None
-            gxs.append(rule and rule(self, gy, y, *xs))
+        arguments = (self, gy, y) + xs  # noqa: RUF005 (a sum is quicker than *xs)
+        gxs: list[Any] = [None] * len(needs)
+        for i, need in enumerate(needs):
+            if need and (rule := self.rules[i]):
+                if dtypes.is_narrow(xs[i].dtype):
+                    arguments = (self, *self.widened(gy, y, *xs))
+                gxs[i] = rule(*arguments)
         return gxs
+
+    def widened(self, gy: Any, y: Any, *xs: Any) -> tuple[Any, ...]:
+        """The arguments of a rule, if its input holds integers or half-precision floats."""
+        return gy, y, *xs
 
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         """The output's tangent from the inputs' (None for zero), on Variables.
@@ -67,53 +76,47 @@ class Operation(Function):
         """
         return NotImplemented
 
-    def accumulate(self, total: Any, gy: Any) -> Any:
-        """If `sparse`: `total` plus the first input's gradient, in the same memory; or None."""
-        return None
+    def pull(
+        self,
+        backward: BackwardPass,
+        needs: Sequence[bool],
+        gys: Sequence[Any],
+        xs: Sequence[Node],
+        ys: Sequence[Node],
+    ) -> Sequence[Any]:
+        """Call `vjp` on the arrays of the Nodes; with `create_graph`, on Variables for them."""
+        if type(self).backward is not Operation.backward:  # A program has replaced it.
+            return super().pull(backward, needs, gys, xs, ys)
+        if backward.create_graph:
+            return self._vjp_on_variables(needs, gys, xs, ys)
+        if len(ys) == 1:
+            gy, y = gys[0], ys[0].data
+        else:
+            gy, y = _zero_filled(gys, ys), tuple([y.data for y in ys])
+        if len(xs) == 1:  # Python makes a call without * much faster.
+            return self.vjp(needs, gy, y, xs[0].data)
+        if len(xs) == 2:
+            return self.vjp(needs, gy, y, xs[0].data, xs[1].data)
+        return self.vjp(needs, gy, y, *[x.data for x in xs])
+
+    def _vjp_on_variables(self, needs: Any, gys: Any, xs: Any, ys: Any) -> Sequence[Any]:
+        y: Any
+        if len(ys) == 1:
+            gy, y = gys[0], Variable.new_handle(ys[0])
+        else:
+            gy, y = tuple(map(as_input, _zero_filled(gys, ys))), tuple(operands(ys))
+        return self.without_cache().vjp(needs, gy, y, *operands(xs))
 
     def backward(self, *gys: Any, **unused: Any) -> Any:
         """The derivative in the book's protocol, for subclasses and callers that use it."""
-        outputs = self.revive_outputs() if len(gys) > 1 else [self.outputs[0]()]
-        gxs = self._pull([True] * len(self.inputs), gys, self.inputs, outputs, True)
+        needs = [True] * len(self.sources)
+        gxs = self._vjp_on_variables(needs, gys, self.sources, self.all_results())
         return gxs[0] if len(gxs) == 1 else tuple(gxs)
 
     @property
     def overridden(self) -> bool:
-        """Whether a program has replaced `backward`, so that the rules here no longer hold."""
+        """Whether a program has replaced `backward`, so that the rules here do not hold."""
         return type(self).backward is not Operation.backward
-
-    def pull(
-        self,
-        needs: Sequence[bool],
-        gys: Sequence[Any],
-        inputs: Sequence[Variable],
-        outputs: Sequence[Variable],
-        create_graph: bool,
-    ) -> Sequence[Any]:
-        if type(self).backward is not Operation.backward:
-            return super().pull(needs, gys, inputs, outputs, create_graph)
-        return self._pull(needs, gys, inputs, outputs, create_graph)
-
-    def _pull(
-        self, needs: Sequence[bool], gys: Any, inputs: Any, outputs: Any, on_variables: bool
-    ) -> Sequence[Any]:
-        if len(gys) == 1:
-            gy, y = gys[0], outputs[0] if on_variables else outputs[0]._data
-        else:
-            gy = tuple(
-                [
-                    _zeros(o, on_variables) if g is None else g
-                    for g, o in zip(gys, outputs, strict=True)
-                ]
-            )
-            y = tuple(outputs if on_variables else [o._data for o in outputs])
-        if on_variables:
-            return self.vjp_on_variables(needs, gy, y, inputs)
-        return self.vjp(needs, gy, y, *[x._data for x in inputs])
-
-    def vjp_on_variables(self, needs: Sequence[bool], gy: Any, y: Any, inputs: Any) -> Any:
-        """`vjp` in a pass that is itself differentiated."""
-        return self.without_cache().vjp(needs, gy, y, *map(operand, inputs))
 
     def without_cache(self) -> Operation:
         """This operation as a derivative on Variables must see it."""
@@ -128,36 +131,14 @@ class Operation(Function):
         self.cache = None
 
 
-def _zeros(y: Variable, as_variable: bool) -> Any:
-    zeros = np.zeros_like(y._data)
-    return constant(zeros) if as_variable else zeros
+def _zero_filled(gys: Sequence[Any], ys: Sequence[Node]) -> tuple[Any, ...]:
+    """The gradients of several outputs, with zeros for those that were not used."""
+    return tuple([np.zeros_like(ys[i].data) if gy is None else gy for i, gy in enumerate(gys)])
 
 
-class Scalar(Variable):
-    """A Python number as a constant. It stays one, so float32 stays float32 on any device."""
-
-    def __init__(self, value: float) -> None:
-        self._data, self.requires_grad = value, False
-
-    @property  # type: ignore[misc]
-    def data(self) -> Array:
-        return self.values()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.values().dtype
-
-    def values(self) -> Array:
-        return np.asarray(self._data)
-
-
-def operand(x: Variable) -> Any:
-    """`x` as a derivative on Variables takes it: a Python number stays one."""
-    return x._data if type(x) is Scalar else x
+def operands(nodes: Sequence[Any]) -> list[Any]:
+    """Variables for a derivative to run on. A Python number stays one."""
+    return [x.data if type(x) is Number else Variable.new_handle(x) for x in nodes]
 
 
 class Elementwise(Operation):
@@ -166,30 +147,29 @@ class Elementwise(Operation):
     The Jacobian is diagonal and so its own transpose: the rules carry tangents forward too.
     """
 
-    elementwise = True
+    def as_node(self, x: Any, inputs: tuple[Any, ...]) -> Any:
+        # A Python number stays one, so that float32 stays float32 on any device.
+        if x.__class__ in NUMBERS and self.builtin:  # or a stand-in for one
+            return Number(x)  # type: ignore[arg-type]
+        return super().as_node(x, inputs)
 
-    def wrap(self, inputs: tuple[Any, ...]) -> tuple[Variable, ...]:
-        if not self.builtin:
-            return super().wrap(inputs)
-        wrapped: list[Any] = []
-        for x in inputs:
-            if (kind := x.__class__) is float or kind is int:  # or a stand-in for one
-                x = Scalar(x)
-            elif kind is not Variable and not isinstance(x, Variable):
-                x = super().wrap(inputs)[len(wrapped)]
-            wrapped.append(x)
-        return tuple(wrapped)
+    def widened(self, gy: Any, y: Any, *xs: Any) -> tuple[Any, ...]:
+        """A derivative such as 1 / (1 + x * x) overflows in float16, or in a small integer."""
+        for_integers = np.float64 if dtypes.is_differentiable(y.dtype) else np.int64
 
-    def vjp(self, needs: Sequence[bool], gy: Any, y: Any, *xs: Any, **unused: Any) -> Sequence[Any]:
-        gxs: list[Any] = []
-        for need in needs:
-            rule = self.rules[len(gxs)] if need else None
-            if rule and xs[len(gxs)].dtype.kind != "f":
-                xs = _widen_integers(xs, y)
-                if len(xs) == 1 and y.dtype.char in "ef":  # NumPy's exp of uint8 is float16
-                    y = self.forward(*xs)
-            gxs.append(rule and rule(self, gy, y, *xs))
-        return gxs
+        def widen(x: Any) -> Any:
+            if not (hasattr(type(x), "astype") and dtypes.is_narrow(x.dtype)):
+                return x
+            return x.astype(np.float32 if dtypes.is_half(x.dtype) else for_integers, copy=False)
+
+        xs = tuple(map(widen, xs))
+        if dtypes.is_half(gy.dtype):
+            gy = gy.astype(np.float32)
+        rounded = dtypes.is_half(y.dtype) or (len(xs) == 1 and y.dtype == np.float32)
+        if rounded:  # NumPy's exp of uint8 is float16, and that of int16 is float32
+            again = copy.copy(self)
+            y = again(*xs) if isinstance(y, Variable) else again.forward(*xs)
+        return gy, y, *xs
 
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         terms = [
@@ -204,17 +184,16 @@ class Elementwise(Operation):
         return total if total.shape == y.shape else np.broadcast_to(total, y.shape)
 
 
-def _widen_integers(xs: tuple[Any, ...], y: Any) -> tuple[Any, ...]:
-    """A derivative such as 1 / (1 + x * x) would wrap around in a small or unsigned integer."""
-    dtype = np.float64 if y.dtype.kind == "f" else np.int64
-    small = [hasattr(type(x), "astype") and x.dtype.kind != "f" and x.dtype != dtype for x in xs]
-    return tuple(x.astype(dtype) if widen else x for x, widen in zip(xs, small, strict=True))
+class Holomorphic(Elementwise):
+    """An elementwise function with a complex derivative, so that its rules hold as they are."""
+
+    takes_complex = True
 
 
 class LinearMap(Operation):
     """Linear in all its inputs together, so a tangent goes through the operation itself."""
 
-    linear_map = True
+    takes_complex = True
 
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         pairs = zip(tangents, xs, strict=True)
@@ -234,29 +213,10 @@ class Identity(LinearMap):
 class Bilinear(Operation):
     """Linear in each of two inputs, so tangents follow the product rule."""
 
+    takes_complex = True
+
     def jvp(self, tangents: Sequence[Any], y: Any, *xs: Any, **unused: Any) -> Any:
         (t0, t1), (x0, x1) = tangents, xs
         if t0 is None or t1 is None:
             return copy.copy(self)(x0 if t0 is None else t0, x1 if t1 is None else t1)
         return copy.copy(self)(t0, x1) + copy.copy(self)(x0, t1)
-
-
-class Opaque(Operation):
-    """A value that depends on the inputs in an unknown way. Differentiating it raises."""
-
-    def __init__(self, value: Array, message: str) -> None:
-        self.value, self.message = value, message
-
-    def forward(self, *sources: Array) -> Array:
-        return self.value
-
-    def vjp(self, *args: Any, **unused: Any) -> NoReturn:
-        raise RuntimeError(self.message)
-
-    jvp = vjp
-
-
-@implements("opaque")
-def opaque(value: Array, message: str, sources: Sequence[Variable]) -> Variable:
-    """`value` as a Variable whose derivative toward `sources` raises `message`."""
-    return Opaque(value, message)(*sources)

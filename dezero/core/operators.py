@@ -3,21 +3,32 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
+from dezero import cuda
+from dezero.core.config import current
 from dezero.core.dispatch import call_function, call_ufunc, table
+from dezero.dtypes import is_complex
 from dezero.kernels.dispatch import TOP_PRIORITY, Kernel
+from dezero.kernels.scipy_calls import is_sparse, sparse_product_is_asking
 
-_PYTHON_OPERANDS = (float, int, np.generic, list, tuple, complex)
+_OPERANDS = (float, int, np.ndarray, np.generic, list, tuple, complex)
 
 
 def _binary(ufunc: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        if not (hasattr(other, "__array_function__") or isinstance(other, _PYTHON_OPERANDS)):
-            return NotImplemented  # the other operand's class may know what to do
-        return table[ufunc](other, self) if reflected else table[ufunc](self, other)
+        if (
+            type(other) is type(self)
+            or isinstance(other, _OPERANDS)
+            or hasattr(other, "__array_function__")
+            or hasattr(other, "__array__")
+        ):
+            return table[ufunc](other, self) if reflected else table[ufunc](self, other)
+        if is_sparse(other):
+            return table[is_sparse](ufunc, *((other, self) if reflected else (self, other)))
+        return NotImplemented  # the other operand's class may know what to do
 
     return method
 
@@ -33,28 +44,41 @@ def _method(function: Any) -> Callable[..., Any]:
     return method
 
 
+def _reduced(function: Any, x: Any, axis: Any, second: Any, options: dict[str, Any]) -> Any:
+    """As in the book, `keepdims` comes second. An array has `dtype` or `out` there."""
+    name = "dtype" if function in (np.sum, np.mean) else "out"
+    is_flag = isinstance(second, int | np.bool_)
+    return call_function(function, (x, axis), {"keepdims" if is_flag else name: second, **options})
+
+
 class ArrayLike:
-    """Operators and NumPy's methods for a class that has `shape` and `dtype`.
+    """Operators and NumPy's methods for a class that has `values()`.
 
     Comparisons give plain boolean arrays, and objects still hash by identity.
     """
 
     __array_priority__ = TOP_PRIORITY
+    __pandas_priority__ = 5000  # above a DataFrame's, which then leaves `frame * x` to x
     __hash__ = object.__hash__
+    _stands_for_array = False  # True for what a transform hands out: see autodiff/arrays.py.
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        raise NotImplementedError
+        return self.values().shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        raise NotImplementedError
+        return self.values().dtype
 
     def values(self) -> Any:
         """The array, cut off from all derivatives."""
         raise NotImplementedError
+
+    def _ordinary(self) -> Any:
+        """The object that operations work on, if this one stands for an array."""
+        return self
 
     def apply(self, function: Any, inputs: tuple[Any, ...]) -> Any:
         """Run a Function that has this object, which is no Variable, among its inputs."""
@@ -69,6 +93,9 @@ class ArrayLike:
     __pow__, __rpow__ = _binary(np.power), _binary(np.power, True)
     __matmul__, __rmatmul__ = _binary(np.matmul), _binary(np.matmul, True)
     __divmod__, __rdivmod__ = _binary(np.divmod), _binary(np.divmod, True)
+    __and__, __rand__ = _binary(np.bitwise_and), _binary(np.bitwise_and, True)
+    __or__, __ror__ = _binary(np.bitwise_or), _binary(np.bitwise_or, True)
+    __xor__, __rxor__ = _binary(np.bitwise_xor), _binary(np.bitwise_xor, True)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
@@ -80,13 +107,17 @@ class ArrayLike:
     all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
-    round = _method(np.round)
+    put, choose, dot = _method(np.put), _method(np.choose), _method(np.dot)
+    round, conj, conjugate = _method(np.round), _method(np.conjugate), _method(np.conjugate)
 
     def __neg__(self) -> Self:
         return table[np.negative](self)
 
     def __pos__(self) -> Self:
-        return self
+        return self.copy("K")
+
+    def __invert__(self) -> Any:
+        return table[np.invert](self)
 
     def __abs__(self) -> Self:
         return table[np.absolute](self)
@@ -94,16 +125,13 @@ class ArrayLike:
     def __getitem__(self, index: Any) -> Self:
         return table[operator.getitem](self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TypeError(
-            "a Variable cannot be changed in place, because its graph would not see it: build a "
-            "new one with np.where, np.stack or np.concatenate, or write to x.data"
-        )
+    def __setitem__(self, index: Any, values: Any) -> None:
+        table[operator.setitem](self, index, values)
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (shape := self.shape):
             raise TypeError("a 0-d Variable has no length and cannot be iterated over")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -114,14 +142,70 @@ class ArrayLike:
     def __bool__(self) -> bool:
         return bool(self.values())
 
+    def _border(self) -> Any:
+        """The rules by which values leave the graph here."""
+        return current().border
+
+    def item(self, *index: Any) -> Any:
+        """An element as a Python number; under a transform, as a 0-d Variable."""
+        if index:
+            index = index[0] if len(index) == 1 else index
+            return (self if isinstance(index, tuple) else self.flat)[index].item()
+        return self._border().item(self)
+
+    def tolist(self) -> Any:
+        """The elements in nested lists, each as `item` gives it."""
+        return self._border().tolist(self)
+
+    def __float__(self) -> float:
+        return self._border().to_float(self)
+
+    def __complex__(self) -> complex:
+        return complex(float(self.real), np.imag(self.values()).item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if sparse_product_is_asking():
+            return np.empty((), object)
+        return self._border().to_array(self, dtype, copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.asarray(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.values().__dlpack_device__()
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.values().item(), ndigits)
+
+    def __int__(self) -> int:
+        return int(self.values().item())
+
+    def __index__(self) -> int:
+        return self.values().__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.values().item(), spec) if spec else repr(self)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return call_ufunc(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call_function(function, args, dict(kwargs))
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return table[np.ndarray.__array_namespace__](api_version)
+
     def __array_kernel__(self, kernel: Kernel, args: tuple[Any, ...]) -> Any:
         return table[kernel](*args) if kernel in table else NotImplemented
+
+    @property
+    def device(self) -> str:
+        """Where the values are: "cpu" or "gpu"."""
+        return "cpu" if cuda.get_array_module(self.values()) is np else "gpu"
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Self:
+        """The values of a constant on "cpu" or "gpu", as the array API standard has it."""
+        return table[np.ndarray.to_device](self, device)
 
     @property
     def ndim(self) -> int:
@@ -145,13 +229,23 @@ class ArrayLike:
 
     @property
     def real(self) -> Self:
-        """The same object: its values are real."""
-        return self
+        """The real part. If the values are real, the same object."""
+        return table[np.real](self)
+
+    @real.setter
+    def real(self, values: Any) -> None:
+        self.real[...] = values
 
     @property
     def imag(self) -> Any:
-        """Zeros, as a plain array."""
-        return np.zeros_like(self.values())
+        """The imaginary part. If the values are real, zeros in a plain array."""
+        return table[np.imag](self)
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        if not is_complex(self.dtype):
+            raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
+        self.imag[...] = values
 
     def flatten(self, order: str = "C") -> Self:
         """A copy with one axis. `F.flatten`, in contrast, keeps the first axis."""
@@ -161,9 +255,26 @@ class ArrayLike:
         """The entries along `axis` for which `condition` holds."""
         return table[np.compress](condition, self, axis)
 
-    def sort(self, *args: Any, **options: Any) -> NoReturn:
-        """Refused, because it would work in place."""
-        raise TypeError("a Variable cannot be sorted in place: use x = np.sort(x)")
+    def sort(self, *args: Any, **options: Any) -> None:
+        """Sort in place."""
+        self[...] = call_function(np.sort, (self, *args), options)
+
+    def partition(self, *args: Any, **options: Any) -> None:
+        """Partition in place."""
+        self[...] = call_function(np.partition, (self, *args), options)
+
+    def fill(self, value: Any) -> None:
+        """Set every element."""
+        self[...] = value
+
+    @property
+    def flat(self) -> Any:
+        """The elements in C order, to read and to write."""
+        return table["flat"](self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
 
     def reshape(self, *shape: Any, order: str = "C") -> Self:
         """The same values in a shape given as `2, 3` or as `(2, 3)`."""
@@ -181,35 +292,29 @@ class ArrayLike:
         """The values in another type. Rounding to integers or booleans gives a constant."""
         return table[np.astype](self, dtype, copy=copy)
 
-    def copy(self) -> Self:
+    def copy(self, order: str = "C") -> Self:
         """The same values in memory of their own, still in the graph."""
-        return self.astype(self.dtype)
-
-    conj = conjugate = copy
+        return table[np.copy](self, order)
 
     def sum(self, axis: Any = None, keepdims: bool = False, **options: Any) -> Self:
         """The sum over `axis`; by default, over all elements."""
-        return call_function(np.sum, (self, axis), {"keepdims": keepdims, **options})
+        return _reduced(np.sum, self, axis, keepdims, options)
 
     def mean(self, axis: Any = None, keepdims: bool = False, **options: Any) -> Self:
         """The mean over `axis`; by default, over all elements."""
-        return call_function(np.mean, (self, axis), {"keepdims": keepdims, **options})
+        return _reduced(np.mean, self, axis, keepdims, options)
 
     def max(self, axis: Any = None, keepdims: bool = False, **options: Any) -> Self:
         """The maximum over `axis`. Tied maxima share the gradient equally."""
-        return call_function(np.max, (self, axis), {"keepdims": keepdims, **options})
+        return _reduced(np.max, self, axis, keepdims, options)
 
     def min(self, axis: Any = None, keepdims: bool = False, **options: Any) -> Self:
         """The minimum over `axis`. Tied minima share the gradient equally."""
-        return call_function(np.min, (self, axis), {"keepdims": keepdims, **options})
+        return _reduced(np.min, self, axis, keepdims, options)
 
     def matmul(self, other: Any) -> Self:
         """`self @ other`."""
         return table[np.matmul](self, other)
-
-    def dot(self, other: Any) -> Self:
-        """`np.dot(self, other)`."""
-        return table[np.dot](self, other)
 
 
 # On an array of objects, as np.array([a, b]) is under a transform, np.sin calls each one's sin().

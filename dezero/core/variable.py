@@ -1,23 +1,31 @@
-"""Variable: an array that remembers the Function that made it."""
+"""Variable: a program's handle on a value in the graph."""
 
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
+from weakref import ref
 
 import numpy as np
+from numpy import ndarray
 
-from dezero import cuda
-from dezero.core.backward import backpropagate
-from dezero.core.config import current, using_state
-from dezero.core.dispatch import table
+from dezero import cuda, dtypes
+from dezero.core import versions
+from dezero.core.backward import BackwardPass
+from dezero.core.config import compiled_call, current, layer_scope, using_state
+from dezero.core.node import Node, Number, next_number
+from dezero.core.operands import as_array, as_data, as_operand, raw, unit_gradient
 from dezero.core.operators import ArrayLike
-from dezero.core.versions import Overwritten, clock, note_write_in_place, written_in_place_since
 from dezero.cuda import Array
-from dezero.kernels.dtypes import unpacked
 
 if TYPE_CHECKING:
     from dezero.core.function import Function
+
+
+def _of_node(field: str, doc: str) -> Any:
+    """An attribute that a Variable reads from its Node, and writes to it."""
+    return property(attrgetter(f"_node.{field}"), lambda x, v: setattr(x._node, field, v), doc=doc)
 
 
 class Variable(ArrayLike):
@@ -30,105 +38,95 @@ class Variable(ArrayLike):
     variable(7.0)
 
     Args:
-        data: A NumPy or CuPy array of real numbers, or None to fill in later.
+        data: A NumPy or CuPy array of numbers, or None to fill in later.
         name: A label for pictures of the graph.
         requires_grad: False makes a constant, toward which no gradient is computed.
     """
 
-    creator: Function | None = None
-    generation = 0
-    name: str | None = None
-    _grad: Variable | None = None
-    _seeded = False  # Did the user assign `.grad`?
-    _assigned_at = 0  # When `.data` was last assigned,
-    _layout: tuple[tuple[int, ...], Any] | None = None  # the last shape and dtype that it had,
-    _layout_since = 0  # and when it got those.
+    # A Variable holds little but `_node`. These read and write the fields of that Node.
+    name = _of_node("name", "A label for pictures of the graph, or None.")
+    creator = _of_node("creator", "The Function that made it, or None for a leaf.")
+    generation = _of_node("generation", "The length of the longest path from a leaf.")
+    requires_grad = _of_node("requires_grad", "False for a constant.")
+    _seed: Any = None  # A weak reference to the gradient that the program last assigned.
 
     def __init__(self, data: Array, name: str | None = None, requires_grad: bool = True) -> None:
-        if (type(data) is not np.ndarray or data.dtype.kind not in "fiub") and data is not None:
-            data = _checked(data)
-        self._data: Array = data
-        self.requires_grad = requires_grad
-        self.creator, self.generation, self._grad, self.name = None, 0, None, name
+        if data is not None and not (type(data) is ndarray and dtypes.is_supported(data.dtype)):
+            data = as_data(data)
+        self._node = node = Node(data, requires_grad)
+        node.name, node.handle, node.kind = name, ref(self), type(self)
+
+    @classmethod
+    def of(cls, node: Node) -> Variable:
+        """The handle on `node`. If the program has dropped it, or moved it on, a new one."""
+        x = node.handle() if node.handle else None
+        if isinstance(node, Number):  # Programs see the 2 of `2 * x` as a constant Variable.
+            x = x if x is not None else constant(as_operand(node.data))
+        elif x is None or x._node is not node:
+            x = (node.kind or cls).new_handle(node)
+        node.handle = ref(x)
+        return x
+
+    @classmethod
+    def new_handle(cls, node: Node) -> Self:
+        """Another handle on `node`, which the node does not know of."""
+        x = object.__new__(cls)
+        x._node = node
+        return x
 
     @property
     def data(self) -> Array:
         """The array. After an assignment, a backward that needs the old value raises."""
-        return self if current().exposed and self._data is not None else self._data
+        return self._node.array()
 
     @data.setter
     def data(self, data: Any) -> None:
-        old = self._data
-        if data is old is not None:  # x.data -= ...
-            note_write_in_place(old)
-            return
-        self._assigned_at = clock.tick()
-        if old is not None:
-            self._layout = (old.shape, old.dtype)
-        if data is not None:
-            data = _checked(as_operand(raw(data), like=old))
-            if self._layout is not None and data.shape != self._layout[0]:
-                self._layout_since = self._assigned_at
-        self._data = data
+        node = self._node
+        if data is not None and data is not node.data:
+            data = as_data(as_operand(raw(data), like=node.data))
+        versions.assign(node, data)
 
     @property
     def grad(self) -> Any:
         """The gradient, a Variable, or None. One assigned before `backward()` is its seed."""
-        return self._grad
+        node = self._node
+        if node.grad is not None and not isinstance(node.grad, Variable):  # as backward left it
+            node.grad = constant(node.grad)
+        return node.grad
 
     @grad.setter
     def grad(self, grad: Any) -> None:
         if grad is not None and not isinstance(grad, Variable):
-            grad = constant(as_operand(grad, like=self._data))
-        self._grad, self._seeded = grad, grad is not None
+            grad = constant(as_operand(grad, like=self._raw))
+        self._node.grad, self._seed = grad, None if grad is None else ref(grad)
+
+    # The same for the package's own use: assigning these checks nothing and moves no clock.
+    # The name must not be `_data`, which `np.ma` takes from any object that has it.
+    _raw = property(data.fget, lambda x, data: setattr(x._node, "data", data))  # type: ignore[attr-defined]
+    _grad = property(grad.fget, lambda x, grad: setattr(x._node, "grad", grad))  # type: ignore[attr-defined]
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return (self._data if self._data is not None else self.values()).shape
+        data = self._node.data
+        return (self.values() if data is None else data).shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        return (self._data if self._data is not None else self.values()).dtype
+        data = self._node.data
+        return (self.values() if data is None else data).dtype
 
     @property
     def array_module(self) -> Any:
         """`numpy` or `cupy`, whichever holds the data."""
-        return cuda.get_array_module(self._data)
+        return cuda.get_array_module(self._raw)
 
     def values(self) -> Array:
         """The array; unlike `data`, never None."""
-        if self._data is None:
+        if (data := self._node.array()) is None:
             raise ValueError(f"Variable {self.name or '(unnamed)'} has no data yet")
-        return self._data
-
-    def set_creator(self, function: Function) -> None:
-        """Record that `function` made this Variable."""
-        self.creator = function
-        self.generation = function.generation + 1
-
-    def unchain(self) -> None:
-        """Forget the creator, which makes this Variable a leaf."""
-        self.creator = None
-
-    def unchain_backward(self) -> None:
-        """Cut the whole graph behind the creator, as truncated backpropagation does."""
-        pending = list(self.creator.inputs) if self.creator else []
-        while pending:
-            x = pending.pop()
-            if (function := x.creator) is not None:
-                pending.extend(function.inputs)
-                for y in (x, *function.live_outputs()):
-                    y.unchain()
-
-    def detach(self) -> Variable:
-        """A constant that shares this Variable's array."""
-        return Variable(self._data, self.name, requires_grad=False)
-
-    def cleargrad(self) -> None:
-        """Forget the gradient, which `backward()` would otherwise add to."""
-        self._grad = None
+        return data
 
     def backward(
         self, retain_grad: bool = False, create_graph: bool = False, retain_graph: bool = True
@@ -140,55 +138,65 @@ class Variable(ArrayLike):
             create_graph: Record the backward pass, so that gradients can be differentiated.
             retain_graph: False frees the graph on the way; it cannot be run again.
         """
-        if not self.requires_grad:
+        y = self._node
+        if not y.requires_grad:
             warnings.warn(
                 "backward() on a constant does nothing: no differentiable Variable leads to it. "
                 "To differentiate a gradient, compute it with create_graph=True",
                 stacklevel=2,
             )
             return
-        seeded = self._seeded and self._grad is not None
-        if seeded and self.grad.shape != self.shape:
-            raise ValueError(f"backward: the seed has shape {self.grad.shape}, not {self.shape}")
-        seed = self.grad.values() if seeded else unpacked(unit_gradient(self.values()))
-        if create_graph:
-            seed = self.grad if seeded else constant(seed)
-        if seed.dtype.kind in "ub":  # a gradient needs a sign
-            seed = seed.astype(np.int64)
-        grads = backpropagate({self: seed}, create_graph, retain_graph, retain_grad)
-        if seeded and (retain_grad or self.creator is None):
-            del grads[self]  # the seed stays in place
-        if create_graph:
+        if create_graph and not current().record:  # It is recorded even inside `no_grad()`.
             with using_state(enable_backprop=True, record=True):
-                for x, gx in grads.items():
-                    x._store(gx)
-                    if gx is not None:
-                        x.grad.requires_grad = True  # even if constant, it is there to be used
-        else:
-            for x, gx in grads.items():
-                x._store(gx)
+                return Variable.backward(self, retain_grad, create_graph, retain_graph)
+        if not create_graph and (call := compiled_call.get()):  # see compiler/opaque.py
+            call.losses.add(y)
 
-    def _store(self, grad: Any) -> None:
-        if self._grad is not None and self.creator is None:
-            grad = grad + (self._grad if isinstance(grad, Variable) else self._grad.values())
-            if grad.dtype != self.dtype and self.dtype.kind == "f":
-                grad = grad.astype(self.dtype)
-        if grad is not None and not isinstance(grad, Variable):
-            grad = Variable(grad, None, False)
-        self._grad, self._seeded = grad, False
+        # Start from a gradient that the program has assigned, but not from an earlier result.
+        seeded = y.grad is not None and self._seed is not None and self._seed() is y.grad
+        gy = self._checked_seed() if seeded else unit_gradient(self.values())
+        backward = BackwardPass(create_graph, retain_graph, retain_grad)
+        grads = backward.run({y: as_input(gy) if create_graph else raw(gy)})
+        if seeded and (retain_grad or y.creator is None):
+            del grads[y]  # the seed stays in place
+        for x, gx in grads.items():
+            store_gradient(x, gx, create_graph)
 
-    def as_of(self, time: int, reader: str) -> Variable:
-        """This Variable if it still has the value it had at `time`; else one that raises on use."""
-        if self._assigned_at <= time and not written_in_place_since(self._data, time):
-            return self
-        layout = self._layout if self._data is None else (self.shape, self.dtype)
-        lost = Variable(None, self.name, self.requires_grad)
-        lost._data = Overwritten(
-            f"{reader}: backward needs {self.name or 'a value'} as it was in the forward pass, but "
-            "its .data was changed since. Call backward() before the update, or run forward again",
-            layout if self._layout_since <= time else None,
-        )
-        return lost
+    def _checked_seed(self) -> Variable:
+        """The assigned gradient, in a dtype that can hold negative values."""
+        seed = self.grad
+        if seed.shape != self.shape:
+            raise ValueError(f"backward: the seed has shape {seed.shape}, not {self.shape}")
+        has_sign = dtypes.is_differentiable(seed.dtype) or dtypes.is_signed_integer(seed.dtype)
+        return seed if has_sign else seed.astype(np.int64)
+
+    def cleargrad(self) -> None:
+        """Forget the gradient, which `backward()` would otherwise add to."""
+        self._node.grad = None
+
+    def set_creator(self, function: Function) -> None:
+        """Record that `function` made this Variable."""
+        node = self._node
+        node.creator, node.generation = function, function.generation + 1
+        node.number = next_number()
+
+    def unchain(self) -> None:
+        """Forget the creator, which makes this Variable a leaf."""
+        self._node.creator = None
+
+    def unchain_backward(self) -> None:
+        """Cut the whole graph behind the creator, as truncated backpropagation does."""
+        pending = list(self.creator.sources) if self.creator else []
+        while pending:
+            x = pending.pop()
+            if (function := x.creator) is not None:
+                pending.extend(function.sources)
+                for y in (x, *function.live_results()):
+                    y.creator = None
+
+    def detach(self) -> Variable:
+        """A constant that shares this Variable's array."""
+        return Variable(self._raw, self.name, requires_grad=False)
 
     def to_cpu(self) -> None:
         """Move the data and the gradient to NumPy."""
@@ -200,95 +208,55 @@ class Variable(ArrayLike):
 
     def _move(self, convert: Any) -> None:
         for x in (self, self._grad):
-            if x is not None and x._data is not None:
-                x._data = convert(x._data)
-
-    def item(self) -> Any:
-        """The only element as a Python number; under a transform, as a 0-d Variable."""
-        if self._is_transformed():
-            return self.reshape(())
-        return self._export("item()", refuse=False).item()
-
-    def tolist(self) -> Any:
-        """The elements in nested lists, each as `item` gives it."""
-        if self._is_transformed():
-            return [row.tolist() for row in self] if self.ndim else self
-        return self._export("tolist()", refuse=False).tolist()
-
-    def __float__(self) -> float:
-        return float(self._export("float()", self._is_transformed()).item())
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(self.values().item(), ndigits)
-
-    def __int__(self) -> int:
-        return int(self.values().item())
-
-    def __index__(self) -> int:
-        return self.values().__index__()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        scalar = self._is_transformed() and not self.shape and not current().exposed
-        if scalar and dtype in (None, object):
-            boxed = np.empty((), object)  # So np.array([a, b]) holds Variables: see `as_operand`.
-            boxed[()] = self
-            return boxed
-        values = self._export("conversion to a NumPy array", self._carries_derivative())
-        return np.asarray(values, dtype=dtype, copy=copy)
+            if x is not None and x._raw is not None:
+                x._raw = convert(x._raw)
 
     def _carries_derivative(self) -> bool:
-        state = current()
-        tracked = self.requires_grad or any(o.tracks(self) for o in state.observers)
+        """Whether turning it into a plain array would lose a derivative: see border.py."""
+        state, node = current(), self._node
+        tracked = node.requires_grad or any(o.tracks(node) for o in state.observers)
         return state.enable_backprop and tracked
 
-    def _is_transformed(self) -> bool:
-        return current().transforms > 0 and self._carries_derivative()
-
-    def _export(self, how: str, refuse: bool) -> Array:
-        if refuse or current().exposed:
-            raise TypeError(
-                f"{how} would drop this Variable's derivative. Write np.stack([a, b]) for "
-                "np.array([a, b]), A @ x for A.dot(x) and np.sin for math.sin, or take .data to "
-                "leave the graph on purpose"
-            )
-        return self.values()
-
-    def __format__(self, spec: str) -> str:
-        return format(self.values().item(), spec) if spec else repr(self)
-
     def __repr__(self) -> str:
-        return "variable(" + str(self._data).replace("\n", "\n" + " " * 9) + ")"
+        return "variable(" + str(self._raw).replace("\n", "\n" + " " * 9) + ")"
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles are leaves: they keep the values and leave the graph behind."""
-        times = {"_assigned_at": 0, "_layout_since": 0}
-        return {**vars(self), **times, "creator": None, "generation": 0}
+        own = {name: x for name, x in vars(self).items() if name not in ("_node", "_seed")}
+        kept = {key: getattr(self, key) for key in ("_grad", "name", "requires_grad")}
+        return own | kept | {"_data": self._raw}  # the name that saved pickles use
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Variable.__init__(self, None)
+        for name, value in state.items():
+            setattr(self, "_raw" if name == "_data" else name, value)
 
 
 class Parameter(Variable):
     """A Variable that layers collect and optimizers update."""
 
+    def __isub__(self, other: Any) -> Any:
+        if self._node.grad is not None and layer_scope.get() is None:
+            warnings.warn(
+                "`p -= ...` makes a new Variable and leaves the Parameter as it was. To update it, "
+                "write p.data -= lr * p.grad.data",
+                stacklevel=2,
+            )
+        return self - other
 
-def _checked(data: Any) -> Array:
-    if type(data) is np.float64 or type(data) is np.float32:
-        return np.asarray(data)
-    if hasattr(data, "as_array"):  # a stand-in, perhaps for a scalar
-        data = data.as_array()
-    elif isinstance(data, (np.generic, np.matrix)):
-        data = np.asarray(data)
-    elif (
-        isinstance(data, ArrayLike)
-        or hasattr(type(data), "mask")
-        or not hasattr(data, "__array_function__")
-    ):
-        raise TypeError(
-            f"a Variable holds a plain NumPy or CuPy array, not {type(data).__name__}: "
-            "wrap numbers and lists in np.array(...)"
-        )
-    if data.dtype.kind not in "fiub":
-        kind = "complex numbers" if data.dtype.kind == "c" else "data"
-        raise TypeError(f"{kind} of dtype {data.dtype} cannot be differentiated: use real numbers")
-    return data
+
+def store_gradient(x: Node, gx: Any, create_graph: bool) -> None:
+    """A leaf adds up the gradients of all passes. Any other Node shows only the latest."""
+    if gx is None or not x.requires_grad:
+        x.grad = None
+        return
+    if x.grad is not None and x.creator is None:
+        gx = gx + (x.grad if create_graph else raw(x.grad))
+        if gx.dtype != x.data.dtype:
+            gx = dtypes.as_derivative(gx, x.data.dtype)
+    if create_graph:
+        gx.requires_grad = True  # even a constant gradient can be differentiated
+    x.grad = gx
 
 
 def constant(data: Array) -> Variable:
@@ -296,75 +264,23 @@ def constant(data: Array) -> Variable:
     return Variable(data, None, False)
 
 
-def borrowed(data: Array, any_size: bool = False) -> Variable:
-    """A constant of the caller's array. NumPy code refills its buffers, so transforms copy it.
-
-    A large matrix is left shared: a loop that multiplies by it would keep a copy for each step.
-    """
-    state = current()
-    if state.transforms and _holds_objects(data):
-        return as_input(data)
-    if state.transforms and state.record and _refillable(data):
-        data = data.copy() if any_size or data.ndim < 2 or data.size <= 1024 else data
-    return Variable(data, None, False)
-
-
-def _holds_objects(data: Any) -> bool:
-    return type(data) is np.ndarray and data.dtype.hasobject
-
-
-def _refillable(data: Array) -> bool:
-    return data.flags.writeable if type(data) is np.ndarray else cuda.is_cupy(data)
-
-
-def raw(x: Any) -> Any:
-    """The array inside a Variable; anything else as it is."""
-    return x.values() if isinstance(x, ArrayLike) else x
-
-
-def unit_gradient(y: Array) -> Array:
-    """Ones like `y`. For integers they are int64, which has a sign and room to grow."""
-    dtype = y.dtype if y.dtype.kind == "f" else np.int64
-    return np.array(1, dtype) if type(y) is np.ndarray and not y.ndim else np.ones_like(y, dtype)
-
-
-def as_operand(x: Any, like: Array = None) -> Any:
-    """Arrays and Variables as they are; numbers and lists as arrays on the device of `like`.
-
-    A Python number takes the dtype that NumPy would give it beside `like`. A list that holds
-    Variables is stacked into one, as is an array that NumPy has filled with them.
-    """
-    x = x.tolist() if _holds_objects(x) else x
-    if hasattr(type(x), "__array_function__"):
-        if like is None or x.__class__ not in (int, float):
-            return x
-        number: Any = x  # a stand-in for a Python number
-        return number.astype(np.result_type(like.dtype, x))
-    if type(x) in (list, tuple) and (held := _first_variable(x)) is not None:
-        return table[np.stack]([as_operand(item, held) for item in x])
-    weak = like is not None and type(x) in (int, float)
-    array = np.asarray(x, np.result_type(like.dtype, x) if weak else None)
-    return cuda.get_array_module(like).asarray(_checked(array))
-
-
-def _first_variable(x: Any) -> Any:
-    if type(x) in (list, tuple):
-        return next((found for found in map(_first_variable, x) if found is not None), None)
-    return x if isinstance(x, ArrayLike) else None
-
-
 def as_input(x: Any) -> Any:
     """A Variable as it is; an array, a number or a list as a constant Variable."""
-    if isinstance(x, ArrayLike) or isinstance(x := as_operand(x), ArrayLike):
-        return x
-    return borrowed(x)
-
-
-def as_array(x: Any, array_module: Any = np) -> Array:
-    """A number as a 0-d array; anything else as it is."""
-    return array_module.array(x) if np.isscalar(x) else x
+    if not isinstance(x, ArrayLike):
+        x = as_operand(x)  # which turns a list of Variables into one Variable
+        if not isinstance(x, ArrayLike):
+            return constant(current().border.constant(x))
+    return x._ordinary() if x._stands_for_array else x  # see autodiff/arrays.py
 
 
 def as_variable(obj: Any) -> Variable:
     """A Variable as it is; an array or a number as a new, differentiable Variable."""
     return obj if isinstance(obj, Variable) else Variable(as_array(obj))
+
+
+class VariableRef(ref[Any]):
+    """A weak reference to a Node that, when called, gives its Variable."""
+
+    def __call__(self) -> Variable | None:
+        node = super().__call__()
+        return None if node is None else (current().variable_class or Variable).of(node)

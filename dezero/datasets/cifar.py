@@ -65,8 +65,8 @@ class CIFAR10(ImageSet):
                 raise ValueError(f"{source} holds no {name}: get the binary version, {self.url}")
             if not files[name] or len(files[name]) % width:
                 raise ValueError(f"{name} in {source} is not whole records of {width} bytes")
-        records = np.frombuffer(b"".join(files.pop(name) for name in names), np.uint8)
-        records = records.reshape(-1, width)
+        flat = np.frombuffer(b"".join(files.pop(name) for name in names), np.uint8)
+        records = flat.reshape(-1, width)
         self.label = check_labels(records[:, column], classes[column], source).astype(int)
         self.data = records[:, len(classes) :].reshape(-1, 3, 32, 32).copy()
 

@@ -5,25 +5,24 @@ import io
 import math
 import re
 import zlib
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.utils.storage import MAX_BYTES, MAX_DEFLATE_RATIO
+from dezero.utils.storage import MAX_BYTES, MAX_DEFLATE_RATIO, PathLike, user_path
 
 _DTYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _CHUNK = 1 << 24
 _AXES = {"images": 3, "labels": 1}
 
 
-def read_idx(path: str | PathLike[str], max_bytes: int = MAX_BYTES) -> Array:
+def read_idx(path: PathLike, max_bytes: int = MAX_BYTES) -> Array:
     """The array in an IDX file, which may be gzipped whatever its name says.
 
     Raises ValueError for a foreign or truncated file, and for an array past `max_bytes`.
     """
-    with open(path, "rb") as file:
+    with open(user_path(path), "rb") as file:
         zipped = file.read(2) == b"\x1f\x8b"
         room = file.seek(0, io.SEEK_END) * (MAX_DEFLATE_RATIO if zipped else 1)
         file.seek(0)
@@ -55,7 +54,7 @@ def _parse(file: io.BufferedIOBase, room: int, max_bytes: int) -> Array:
     return np.frombuffer(body, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
 
 
-def find_idx(folder: str | PathLike[str], train: bool, kind: str) -> Path | None:
+def find_idx(folder: PathLike, train: bool, kind: str) -> Path | None:
     """The file of "images" or "labels" for one part of a dataset, or None.
 
     Names such as `train-images-idx3-ubyte.gz` match in any letter case, with any separators, with
@@ -67,7 +66,7 @@ def find_idx(folder: str | PathLike[str], train: bool, kind: str) -> Path | None
     )
     for pattern in ("*", "*/*", "*/*/*"):
         found: dict[tuple[Path, str], Path] = {}
-        for path in sorted(Path(folder).glob(pattern)):
+        for path in sorted(user_path(folder).glob(pattern)):
             if (match := name.fullmatch(path.name)) and path.is_file() and path.name[0] != ".":
                 found.setdefault((path.parent, match[1].lower()), path)  # packed or not: the same
         if len(found) > 1:
@@ -78,9 +77,9 @@ def find_idx(folder: str | PathLike[str], train: bool, kind: str) -> Path | None
     return None
 
 
-def load_idx(folder: str | PathLike[str], train: bool = True) -> tuple[Array, Array]:
+def load_idx(folder: PathLike, train: bool = True) -> tuple[Array, Array]:
     """The images (N, H, W) and labels (N,) of the training or the test part in `folder`."""
-    if not Path(folder).is_dir():
+    if not user_path(folder).is_dir():
         raise FileNotFoundError(f"{folder} is not a folder")
     paths = []
     for kind in _AXES:

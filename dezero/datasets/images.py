@@ -1,5 +1,7 @@
 """Reads an image file as a viewer would show it."""
 
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,10 @@ import numpy as np
 from dezero import optional
 from dezero.cuda import Array
 from dezero.transforms import BILINEAR, Image, ToArray, as_size, pillow
-from dezero.utils.storage import PathLike
+from dezero.utils.storage import PathLike, user_path
+
+_DIM = 1 << 12
+"""Many cameras and scanners fill only 12 of 16 bits."""
 
 
 def read_image(path: PathLike, mode: str = "RGB", size: Any = None) -> Image:
@@ -21,16 +26,24 @@ def read_image(path: PathLike, mode: str = "RGB", size: Any = None) -> Image:
     check_mode("read_image", mode)
     size = None if size is None else as_size("read_image", size)
     library, operations = pillow(), optional.require("PIL.ImageOps", "images")
-    with open(path, "rb") as file:
+    with open(user_path(path), "rb") as file:
         try:
             image = library.open(file)
             if size is not None:
                 image.draft(None, (2 * max(size),) * 2)  # a large JPEG decodes at a smaller scale
-            image = _opaque(_eight_bits(operations.exif_transpose(image))).convert(mode)
+            upright = operations.exif_transpose(image)
+            scaled = _eight_bits(upright, image.format)
+            image = _opaque(scaled).convert(mode)
         except Exception as error:  # Pillow's decoders raise many kinds
             unknown = isinstance(error, library.UnidentifiedImageError)
             cause = "Pillow does not know its format" if unknown else error
             raise ValueError(f"{path} is not a readable image: {cause}") from error
+    if upright.mode[0] == "I" and np.max(upright) > np.max(scaled) and np.max(upright) < _DIM:
+        warnings.warn(  # It names the folder, so that it shows once for a dataset.
+            f"an image of 16 bits in {Path(path).parent} has only values below {_DIM} of 65535, so "
+            "it reads as almost black. Rescale such images, or read them with Pillow yourself",
+            stacklevel=2,
+        )
     return image if size is None else image.resize(size, BILINEAR)
 
 
@@ -50,16 +63,19 @@ def check_mode(name: str, mode: str) -> None:
         raise ValueError(f"{name}: mode must be 'RGB', or 'L' for gray, not {mode!r}")
 
 
-def _eight_bits(image: Image) -> Image:
-    """Integers are taken as 0 to 65535 and floats as 0 to 1. Pillow would clip both at 255."""
+def _eight_bits(image: Image, format_name: str) -> Image:
+    """Scale integers and floats to 8 bits. Pillow would clip both at 255."""
     if image.mode[0] not in "IF":
         return image
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
+    if image.mode == "I" and format_name == "TIFF" and values.max() <= 255:
+        white = 255  # 32 bits have no white of their own: this is an array saved with no cast
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"its values, {values.min()} to {values.max()}, are not in [0, {white}]")
     gray = np.rint(values * (255 / white)).astype(np.uint8)
-    gray[values == image.info.get("transparency", -1)] = 255
+    if "transparency" in image.info:
+        gray[values == image.info["transparency"]] = 255
     return pillow().fromarray(gray)
 
 

@@ -1,5 +1,6 @@
 """The bases of the datasets that come in published files."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from dezero import optional
 from dezero.cuda import Array
 from dezero.datasets.dataset import Dataset
+from dezero.dtypes import is_integer
 from dezero.transforms import Transform
 from dezero.utils.download import cache_folder, get_file
-from dezero.utils.storage import PathLike
+from dezero.utils.storage import PathLike, user_path
 
 
 class StoredDataset(Dataset):
@@ -22,7 +24,13 @@ class StoredDataset(Dataset):
         target_transform: Transform | None = None,
         root: PathLike | None = None,
     ) -> None:
-        self.root = None if root is None else Path(root).expanduser()
+        if isinstance(train, str | Path):
+            warnings.warn(
+                f"{type(self).__name__}: {train!r} is in the place of train, and counts as True. "
+                "Give a folder as root=, and ask for the test part with train=False",
+                stacklevel=3,
+            )
+        self.root = None if root is None else user_path(root)
         if self.root is not None and not self.root.exists():
             raise FileNotFoundError(f"{type(self).__name__}: root={self.root} does not exist")
         super().__init__(train, transform, target_transform)
@@ -54,6 +62,6 @@ def cached_archive(url: str, name: str, sha256: str) -> Path:
 
 def check_labels(labels: Array, classes: int, source: object) -> Array:
     """`labels`, unless one is not the id of a class."""
-    if labels.dtype.kind not in "iu" or ((labels < 0) | (labels >= classes)).any():
+    if not is_integer(labels.dtype) or ((labels < 0) | (labels >= classes)).any():
         raise ValueError(f"{source} holds labels other than 0 to {classes - 1}: it is another set")
     return labels

@@ -1,14 +1,13 @@
 """What comes as text: Shakespeare's plays, and the names of ImageNet's classes."""
 
 import ast
-from pathlib import Path
 
 import numpy as np
 
 from dezero.datasets.dataset import Dataset
 from dezero.datasets.stored import StoredDataset
 from dezero.utils.download import get_file
-from dezero.utils.storage import PathLike
+from dezero.utils.storage import PathLike, user_path
 
 
 class Shakespear(StoredDataset):
@@ -61,7 +60,7 @@ class ImageNet(Dataset):
 
 def _read(root: PathLike, *names: str) -> str:
     """The text of the file `root`, or of the first of `names` in that folder."""
-    root = Path(root).expanduser()
+    root = user_path(root)
     path = next((path for path in (root, *(root / name for name in names)) if path.is_file()), None)
     if path is None:
         raise FileNotFoundError(f"{root} has no file {' or '.join(names)}")

@@ -1,11 +1,12 @@
 """A loader that deals each batch out among the ranks."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.dataloaders import DataLoader
+from dezero.dataloaders import Batch, DataLoader
+from dezero.dataloaders.reading import States
 from dezero.distributed import world
 
 
@@ -49,5 +50,17 @@ class ShardedLoader(DataLoader):
     def _indices(self, order: Array, iteration: int) -> Array:
         joined = super()._indices(order, iteration)
         own = np.array_split(joined, world.size())[world.rank()]
-        ShardedLoader.share = len(own)
         return own if len(own) else joined[:1]
+
+    def _epoch_seeds(self, now: States) -> Any:
+        """Those of rank 0, because a checkpoint holds only that rank's loader."""
+        own = super()._epoch_seeds(now)
+        return tuple(world.broadcast(np.array(own)).tolist()) if world.size() > 1 else own
+
+    def _batch_seeds(self, seeds: Any, iteration: int) -> States:
+        return super()._batch_seeds(seeds, iteration * world.size() + world.rank())
+
+    def _deliver(self, batch: Batch, order: Array, iteration: int) -> Batch:
+        joined = super()._indices(order, iteration)
+        ShardedLoader.share = len(np.array_split(joined, world.size())[world.rank()])
+        return super()._deliver(batch, order, iteration)

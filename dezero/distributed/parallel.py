@@ -9,10 +9,10 @@ from dezero import cuda
 from dezero.core.variable import Parameter
 from dezero.distributed import weights, world
 from dezero.distributed.loader import ShardedLoader
-from dezero.kernels.dtypes import accumulator
+from dezero.dtypes import accumulator
+from dezero.ir.errors import CompileError, users_line
+from dezero.ir.tracer import active
 from dezero.optimizers.optimizer import Optimizer, Schedule, gradient
-from dezero.tracing.errors import CompileError, users_line
-from dezero.tracing.tracer import active
 
 BUFFER_SIZE = 1 << 24
 """Gradients are sent in buffers of about this many elements."""

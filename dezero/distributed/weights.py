@@ -17,7 +17,7 @@ _awaited: dict[Parameter, int] = {}
 
 def on_gpu(model: Any) -> bool:
     """Whether the model's weights, as far as they exist, are CuPy arrays."""
-    return any(cuda.is_cupy(param._data) for param in model.params())
+    return any(cuda.is_cupy(param._raw) for param in model.params())
 
 
 def synchronize(model: Any) -> None:
@@ -30,14 +30,14 @@ def unify(params: list[Parameter], gpu: bool) -> bool:
     """Give each Parameter the values of the lowest rank that has any. True if that changed some."""
     world.meet(f"sharing {len(params)} Parameters")
     collect_created(gpu)
-    held = world.gather(np.array([param._data is not None for param in params], bool))
+    held = world.gather(np.array([param._raw is not None for param in params], bool))
     changed = False
     for param, holders in zip(params, held.T, strict=True):
         if not holders.any():
             _await(param)
             continue
-        values = world.broadcast(param._data, int(holders.argmax()))
-        if param._data is None or not np.array_equal(cuda.as_numpy(param._data), values):
+        values = world.broadcast(param._raw, int(holders.argmax()))
+        if param._raw is None or not np.array_equal(cuda.as_numpy(param._raw), values):
             _assign(param, values, gpu)
             changed = True
     return changed

@@ -10,7 +10,7 @@ from dezero import cuda
 from dezero.core.operators import ArrayLike
 from dezero.core.variable import as_input, as_operand, raw
 from dezero.cuda import Array
-from dezero.kernels.dtypes import as_float
+from dezero.dtypes import as_float, is_differentiable, is_signed_integer
 from dezero.kernels.reduction import Shape
 
 
@@ -20,15 +20,15 @@ def as_inputs(*xs: Any) -> list[Any]:
     return [as_input(as_operand(x, like)) for x in xs]
 
 
-def integers(name: str, x: Any, indices: Any) -> Array:
+def as_indices(name: str, x: Any, indices: Any) -> Array:
     """An argument that counts or indexes, as a plain array on the device of `x`."""
     index = raw(as_operand(np.intp(indices) if type(indices) is int else indices, x))
-    if index.dtype.kind == "f" and index.size:
+    if is_differentiable(index.dtype) and index.size:
         raise TypeError(f"{name}: needs integers, not {index.dtype}")
-    return index if index.dtype.kind == "i" else index.astype(np.intp)
+    return index if is_signed_integer(index.dtype) else index.astype(np.intp)
 
 
-def floating(x: Any) -> Any:
+def as_float_input(x: Any) -> Any:
     """`x` as a Variable of a floating dtype."""
     return as_float(as_input(x))
 
@@ -42,27 +42,27 @@ def cast(x: Any, dtype: Any, casting: Any = "unsafe") -> Any:
     return x.astype(dtype, copy=False)
 
 
-def beside(x: Any, values: Any, dtype: Any = None) -> Array:
+def on_device_of(x: Any, values: Any, dtype: Any = None) -> Array:
     """Constants, computed with NumPy, on the device of `x`."""
     return cuda.get_array_module(x).asarray(np.asarray(values, dtype))
 
 
-def positions(x: Any, length: int) -> Array:
+def arange_for(x: Any, length: int) -> Array:
     """0, 1, ..., length - 1 on the device of `x`."""
     return cuda.get_array_module(x).arange(length)
 
 
-def below_diagonal(x: Any) -> Array:
+def row_minus_column(x: Any) -> Array:
     """Row minus column for the matrices in `x`: 0 on the diagonal, positive below it."""
-    return positions(x, x.shape[-2])[:, None] - positions(x, x.shape[-1])
+    return arange_for(x, x.shape[-2])[:, None] - arange_for(x, x.shape[-1])
 
 
-def along(x: Any, axis: int, index: Any) -> Any:
+def index_along(x: Any, axis: int, index: Any) -> Any:
     """`x` indexed on one axis."""
     return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (index,)]
 
 
-def flat_if_none(x: Any, axis: int | None) -> tuple[Any, int]:
+def flatten_if_no_axis(x: Any, axis: int | None) -> tuple[Any, int]:
     """`x` and a non-negative axis, for the functions to which None means the flattened array."""
     x = as_input(x)
     if axis is None or not x.ndim:
@@ -77,7 +77,7 @@ def reduced_axes(axis: Any, ndim: int) -> Shape:
     return normalize_axis_tuple(axis, ndim)
 
 
-def kept_shape(shape: Shape, axis: Any) -> Shape:
+def keepdims_shape(shape: Shape, axis: Any) -> Shape:
     """The shape that a reduction has with `keepdims=True`."""
     axes = reduced_axes(axis, len(shape))
     return tuple([1 if i in axes else n for i, n in enumerate(shape)])
@@ -88,7 +88,7 @@ def permuted(x: Any, order: Any) -> Any:
     return x if list(order) == list(range(x.ndim)) else x.transpose(order)
 
 
-def merged_last(x: Any, axis: Any) -> Any:
+def merge_into_last_axis(x: Any, axis: Any) -> Any:
     """`x` with the axes to be reduced merged into one, which comes last."""
     axes = reduced_axes(axis, x.ndim)
     rest = [i for i in range(x.ndim) if i not in axes]

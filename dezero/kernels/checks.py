@@ -1,6 +1,6 @@
 """Checks on the values of arrays. They are kernels so that stand-in arrays can take them over."""
 
-import numpy as np
+from numpy import ndarray
 
 from dezero import cuda
 from dezero.cuda import Array
@@ -10,7 +10,7 @@ from dezero.kernels.dispatch import kernel
 @kernel
 def check_range(x: Array, low: float, high: float, what: str) -> Array:
     """Return `x` if no value lies outside [low, high]; else raise a ValueError about `what`."""
-    if type(x) is np.ndarray and x.size:  # argmin has a fraction of the overhead of min
+    if type(x) is ndarray and x.size:  # argmin has a fraction of the overhead of min
         inside = low <= x.item(x.argmin()) and x.item(x.argmax()) <= high
     elif cuda.is_cupy(x) and not cuda.check_labels:
         return x

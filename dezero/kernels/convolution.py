@@ -10,8 +10,8 @@ from typing import Any
 
 from dezero import cuda
 from dezero.cuda import Array
-from dezero.kernels.dispatch import primitive, tuned_kernel
-from dezero.kernels.dtypes import accumulator
+from dezero.dtypes import accumulator
+from dezero.kernels.dispatch import fused_kernel, primitive
 from dezero.kernels.reduction import total
 from dezero.kernels.windows import Pair, count_windows, fold, sum_type, unfold
 
@@ -32,16 +32,21 @@ def _matrices(x: Array, row_axes: int, groups: int, dtype: Any) -> Array:
     return x.reshape(shape).astype(accumulator(dtype), copy=False)
 
 
+def _work(products: int, *images: Array) -> int:
+    """A depthwise convolution has few products, but NumPy is slow to make its patches."""
+    return max(products // _PRODUCTS_PER_ELEMENT, *(x.size for x in images))
+
+
 def _conv_work(x: Array, W: Array, b: Array | None, stride: Pair, *_: Any) -> int:
-    return _deconv_work(x, W) // math.prod(stride)
+    return _work(len(x) * math.prod(x.shape[2:]) * W.size // math.prod(stride), x)
 
 
 def _deconv_work(x: Array, W: Array, *_: Any) -> int:
-    return int(len(x) * math.prod(x.shape[2:]) * W.size // _PRODUCTS_PER_ELEMENT)
+    return _work(len(x) * math.prod(x.shape[2:]) * W.size, x)
 
 
 def _weight_work(gy: Array, x: Array, kernel: Pair, *settings: Any) -> int:
-    return int(gy.size * x.shape[1] // settings[-1] * math.prod(kernel) // _PRODUCTS_PER_ELEMENT)
+    return _work(gy.size * x.shape[1] // settings[-1] * math.prod(kernel), gy, x)
 
 
 @primitive(_conv_work)
@@ -60,6 +65,25 @@ def conv2d(
     if b is not None:
         y += b[:, None, None]
     return y
+
+
+@primitive(lambda x, W, *rest: _conv_work(x, W, None, rest[-4]))
+def conv2d_fused(
+    x: Array, W: Array, scale: Array | None, shift: Array | None, residual: Array | None,
+    low: float, high: float, stride: Pair, pad: Pair, dilation: Pair, groups: int,
+) -> Array:  # fmt: skip
+    """clip(conv2d(x, W) * scale + shift + residual, low, high), for scale and shift (O,).
+
+    Only `compile` makes such calls, out of a convolution and the layers after it.
+    """
+    y = conv2d(x, W, None, stride, pad, dilation, groups)
+    if scale is not None:
+        y *= scale[:, None, None]
+    if shift is not None:
+        y += shift[:, None, None]
+    if residual is not None:
+        y += residual
+    return y.clip(low, high)
 
 
 @primitive(_deconv_work)
@@ -94,7 +118,13 @@ def conv2d_backward_weight(
     return gW.astype(dtype, copy=False)
 
 
-@tuned_kernel
+@fused_kernel
 def sum_channels(x: Array) -> Array:
     """The total (C,) of each channel of x (N, C, H, W): the gradient of a bias."""
     return total(x, (0, 2, 3))
+
+
+@fused_kernel
+def convert(x: Array, like: Array) -> Array:
+    """`x` in the dtype of `like`. NumPy is slow to do this for half precision."""
+    return x.astype(like.dtype)

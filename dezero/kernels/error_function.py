@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.kernels.dispatch import kernel
-from dezero.kernels.dtypes import narrowed, widened
+from dezero.dtypes import narrowed, widened
+from dezero.kernels.dispatch import fused_kernel
 
 # For x >= 0, erfc(x) = exp(-x²) P(u) / (x + k) with u = (x - k) / (x + k). For each width: k, and
 # P from its highest power down, a Chebyshev interpolant up to where erfc underflows.
@@ -52,23 +52,23 @@ def bell(x: Array) -> Array:
 
 def _tail(x: Array) -> Array:
     """erfc(|x|)."""
-    k, coefficients = TAIL[x.dtype.char]
+    k, coefficients = TAIL["d" if x.dtype == np.float64 else "f"]
     x = np.minimum(abs(x), FLAT)
     t = 1 / (x + k)
     return np.exp(-(x * x)) * t * _polynomial((x - k) * t, coefficients)
 
 
-@kernel
+@fused_kernel
 def erfc(x: Array) -> Array:
     """1 - erf(x), which keeps its relative accuracy in the upper tail."""
     tail = _tail(widened(x))
     return narrowed(np.where(x < 0, 2 - tail, tail), x)
 
 
-@kernel
+@fused_kernel
 def erf(x: Array) -> Array:
     """The integral of 2 exp(-t²) / sqrt(pi) from 0 to x."""
     wide = widened(x)
     near = np.clip(wide, -1.0, 1.0)
-    series = near * _polynomial(near * near, _SERIES if wide.dtype.char == "d" else _SERIES[-11:])
+    series = near * _polynomial(near * near, _SERIES if wide.dtype == np.float64 else _SERIES[-11:])
     return narrowed(np.where(abs(wide) < 1, series, near * (1 - _tail(wide))), x)

@@ -11,14 +11,14 @@ import numpy as np
 
 from dezero import cuda
 from dezero.cuda import Array
+from dezero.dtypes import accumulator, float_dtype, is_bool, is_float
 from dezero.kernels.dispatch import primitive
-from dezero.kernels.dtypes import accumulator
 from dezero.kernels.windows import Pair, count_windows, taps
 
 
 def lowest(dtype: np.dtype[Any]) -> Any:
     """The value of `dtype` that no other is below."""
-    return -math.inf if dtype.kind == "f" else False if dtype.kind == "b" else np.iinfo(dtype).min
+    return -math.inf if is_float(dtype) else False if is_bool(dtype) else np.iinfo(dtype).min
 
 
 def _zeros(like: Array, size: Pair, dtype: Any) -> Array:
@@ -26,7 +26,15 @@ def _zeros(like: Array, size: Pair, dtype: Any) -> Array:
     return np.zeros_like(like, dtype, shape=(*like.shape[:2], *size))
 
 
-@primitive(lambda x, *_: x.size)
+def _pool_work(x: Array, *_: Any) -> int:
+    return int(x.size)
+
+
+def _unpool_work(y: Array, size: Pair, *_: Any) -> int:
+    return math.prod((*y.shape[:2], *size))
+
+
+@primitive(_pool_work)
 def max_pool(x: Array, kernel: Pair, stride: Pair, pad: Pair) -> tuple[Array, Array]:
     """The maxima and the winners. The first of equals wins, NaN wins, and padding never does."""
     counts = count_windows(x.shape[2:], kernel, stride, pad)
@@ -53,7 +61,7 @@ def pick(x: Array, winners: Array, kernel: Pair, stride: Pair, pad: Pair) -> Arr
     return y
 
 
-@primitive(lambda y, winners, size, *_: math.prod((*y.shape[:2], *size)))
+@primitive(lambda y, winners, size, *_: _unpool_work(y, size))
 def unpick(y: Array, winners: Array, size: Pair, kernel: Pair, stride: Pair, pad: Pair) -> Array:
     """Images of `size` that are zero, but for each value of `y` added at its window's winner."""
     x = _zeros(winners, size, y.dtype)
@@ -62,25 +70,23 @@ def unpick(y: Array, winners: Array, size: Pair, kernel: Pair, stride: Pair, pad
     return x
 
 
-def _mean_type(x: Array) -> Any:
-    return x.dtype if x.dtype.kind == "f" else np.float64
-
-
-@primitive()
+@primitive(_pool_work)
 def average_pool(x: Array, kernel: Pair, stride: Pair, pad: Pair) -> Array:
     """The mean of each window. Padding counts as zeros."""
-    y = _zeros(x, count_windows(x.shape[2:], kernel, stride, pad), accumulator(_mean_type(x)))
+    y = _zeros(
+        x, count_windows(x.shape[2:], kernel, stride, pad), accumulator(float_dtype(x.dtype))
+    )
     for _, windows, pixels in taps(x.shape[2:], kernel, stride, pad):
         y[windows] += x[pixels]
     y /= math.prod(kernel)
-    return y.astype(_mean_type(x), copy=False)
+    return y.astype(float_dtype(x.dtype), copy=False)
 
 
-@primitive()
+@primitive(_unpool_work)
 def average_unpool(y: Array, size: Pair, kernel: Pair, stride: Pair, pad: Pair) -> Array:
     """Images of `size`, with each value of `y` shared out over its window."""
-    x = _zeros(y, size, accumulator(_mean_type(y)))
+    x = _zeros(y, size, accumulator(float_dtype(y.dtype)))
     shares = y.astype(x.dtype, copy=False) / math.prod(kernel)
     for _, windows, pixels in taps(size, kernel, stride, pad):
         x[pixels] += shares[windows]
-    return x.astype(_mean_type(y), copy=False)
+    return x.astype(float_dtype(y.dtype), copy=False)

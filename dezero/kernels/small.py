@@ -1,6 +1,8 @@
 """Kernels for small NumPy arrays, where the cost is the number and the kind of NumPy calls.
 
-`dot` has a fraction of the overhead of `@` and of `sum`, and a 0-d array that of a Python number.
+A version belongs here only if it takes a third off its reference's time. `dot` has a fraction of
+the overhead of `@` and of `sum`, and a 0-d array is a quicker operand than a Python number.
+
 Only the first argument is known to be a NumPy array; all else goes to the reference.
 """
 
@@ -12,12 +14,12 @@ import numpy as np
 from numpy import ndarray
 
 from dezero.cuda import Array
+from dezero.dtypes import is_single_or_double
 from dezero.kernels import activation, linear, reduction, softmax, updates
 from dezero.kernels.dispatch import F, Kernel, as_large
-from dezero.kernels.linear import MANY_PRODUCTS
+from dezero.kernels.linear import MANY_PRODUCTS, READING_COST
 
-_FLOAT = frozenset({float})
-_ZERO = {np.dtype(kind): np.zeros((), kind) for kind in "fd"}
+MANY_ROWS = 128
 
 
 def when_small(kernel: Kernel) -> Callable[[F], F]:
@@ -45,75 +47,58 @@ def _number(value: float, dtype: Any) -> Array:
     return np.array(value, dtype)
 
 
+def _are_alike(x: Array, y: Array) -> bool:
+    return type(y) is ndarray and x.dtype is y.dtype and x.shape == y.shape != ()
+
+
 @when_small(linear.linear)
 def _linear(x: Array, W: Array, b: Array) -> Array:
-    if type(W) is ndarray and x.size * W.shape[-1] >= MANY_PRODUCTS:
-        return as_large(linear.linear, x, W, b)
-    if type(W) is ndarray and x.ndim == 2:
-        if b is None:
-            return x.dot(W)
+    plain = type(W) is ndarray and x.ndim == 2 and is_single_or_double(W.dtype)
+    if plain and (len(x) + READING_COST) * W.size < MANY_PRODUCTS:
+        if b is None:  # With many rows, it pays to copy a transposed W.
+            return x.dot(np.ascontiguousarray(W) if len(x) > MANY_ROWS else W)
         if type(b) is ndarray and b.dtype is W.dtype and b.ndim == 1:
             y = x.dot(W)
             y += b
             return y
-    return linear.linear.reference(x, W, b)
-
-
-@when_small(linear.linear_backward_input)
-def _linear_backward_input(gy: Array, W: Array) -> Array:
-    if type(W) is ndarray and gy.ndim == 2 and gy.size * len(W) < MANY_PRODUCTS:
-        return gy.dot(W.T.copy() if len(gy) >= 4 * len(W) else W.T)  # BLAS prefers rows of W.T
-    return linear.linear_backward_input.reference(gy, W)
-
-
-@when_small(linear.linear_backward_weight)
-def _linear_backward_weight(gy: Array, x: Array) -> Array:
-    if type(x) is ndarray and gy.size * x.shape[-1] >= MANY_PRODUCTS:
-        return as_large(linear.linear_backward_weight, gy, x)
-    if type(x) is ndarray and x.ndim == 2:
-        return x.T.dot(gy)
-    return linear.linear_backward_weight.reference(gy, x)
+    return as_large(linear.linear, x, W, b)
 
 
 @when_small(reduction.sum_to)
 def _sum_to(x: Array, shape: Any) -> Array:
-    if x.ndim == 2 and type(shape) is tuple and shape == x.shape[1:] and x.dtype in _ZERO:
+    by_columns = x.ndim == 2 and type(shape) is tuple and shape == x.shape[1:]
+    if by_columns and is_single_or_double(x.dtype) and len(x) <= reduction.LONG_SUM:
         return _ones(len(x), x.dtype).dot(x)
     return reduction.sum_to.reference(x, shape)
 
 
 @when_small(activation.relu)
 def _relu(x: Array) -> Array:
-    return np.maximum(x, _ZERO.get(x.dtype, 0.0))
+    return np.maximum(x, _number(0, x.dtype) if is_single_or_double(x.dtype) else 0.0)
 
 
 @when_small(activation.relu_backward)
 def _relu_backward(gy: Array, y: Array) -> Array:
-    if type(y) is not ndarray or y.shape != gy.shape or gy.dtype not in _ZERO:
+    if not _are_alike(gy, y):
         return activation.relu_backward.reference(gy, y)
-    zero, gx = _ZERO[gy.dtype], gy.copy()
+    zero, gx = _number(0, y.dtype), gy.copy("K")
     np.putmask(gx, y <= zero, zero)
     return gx
 
 
-@when_small(activation.times_quadratic)
-def _times_quadratic(g: Array, y: Array, a: float, b: float, c: float) -> Array:
-    if type(y) is not ndarray or y.shape != g.shape or y.dtype is not g.dtype or not y.ndim:
-        return activation.times_quadratic.reference(g, y, a, b, c)
-    if c == -1 and not b:
-        factor = np.square(y)
-        np.subtract(_number(a, y.dtype), factor, factor)
-    else:
-        factor = y * (c * y + b if c else _number(b, y.dtype))
-        if a:
-            factor += a
-    factor *= g
-    return factor
+@when_small(activation.tanh_backward)
+def _tanh_backward(gy: Array, y: Array) -> Array:
+    if not _are_alike(gy, y):
+        return activation.tanh_backward.reference(gy, y)
+    gx = np.square(y)
+    np.subtract(_number(1, y.dtype), gx, gx)
+    gx *= gy
+    return gx
 
 
 @when_small(softmax.cross_entropy)
 def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
-    if type(labels) is ndarray and x.size and x.dtype in _ZERO and x.flags.c_contiguous:
+    if type(labels) is ndarray and x.size and is_single_or_double(x.dtype) and x.flags.c_contiguous:
         p = np.abs(x)
         if p.item(p.argmax()) < 30:  # then exp needs no shift, and no probability underflows
             (rows, classes), at = x.shape, _row_starts(x.shape) + labels
@@ -128,26 +113,9 @@ def _cross_entropy(x: Array, labels: Array) -> tuple[Array, Array]:
 
 @when_small(updates.sgd)
 def _sgd(p: Array, g: Array, lr: float) -> None:
-    if type(g) is not ndarray or type(lr) is not float or g.dtype is not p.dtype:
-        p -= lr * g
-    elif p.ndim:
-        p -= g * _number(lr, g.dtype)
+    if type(lr) is float and type(g) is p.dtype.type:
+        p[()] -= lr * g  # NumPy's scalars are several times as quick as its 0-d arrays
+    elif type(lr) is float and type(g) is ndarray and g.dtype is p.dtype:
+        p -= _number(lr, g.dtype) * g
     else:
-        p[()] -= lr * g[()]  # NumPy's scalars are ten times as quick as its 0-d arrays
-
-
-@when_small(updates.adam)
-def _adam(p: Array, g: Array, m: Array, v: Array, *settings: float) -> None:
-    if not (type(g) is type(m) is ndarray and p.ndim and _FLOAT.issuperset(map(type, settings))):
-        return updates.adam.reference(p, g, m, v, *settings)
-    lr, beta1, rest1, beta2, rest2, eps = _adam_numbers(m.dtype, *settings)
-    m *= beta1
-    m += rest1 * g
-    v *= beta2
-    v += rest2 * g * g
-    p -= lr * m / (np.sqrt(v) + eps)
-
-
-@functools.lru_cache(4)
-def _adam_numbers(dtype: Any, lr: float, beta1: float, beta2: float, eps: float) -> list[Array]:
-    return [np.array(n, dtype) for n in (lr, beta1, 1 - beta1, beta2, 1 - beta2, eps)]
+        p -= lr * g

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from dezero.cuda import Array
+from dezero.dtypes import narrowed, widened
 from dezero.kernels.activation import sigmoid
-from dezero.kernels.dispatch import tuned_kernel
-from dezero.kernels.dtypes import narrowed, widened
+from dezero.kernels.dispatch import fused_kernel
 from dezero.kernels.error_function import SLOPE, bell, erfc
 
 ROOT_HALF = math.sqrt(0.5)
@@ -28,27 +28,27 @@ def _gated(x: Array, gate: Array) -> Array:
     return narrowed(np.maximum(widened(x), -SATURATED) * gate, x)
 
 
-@tuned_kernel
+@fused_kernel
 def gelu(x: Array) -> Array:
     """x times the standard normal distribution function at x."""
     return _gated(x, 0.5 * erfc(widened(x) * -ROOT_HALF))
 
 
-@tuned_kernel
+@fused_kernel
 def gelu_backward(gy: Array, x: Array) -> Array:
     """The gradient of the input of `gelu`."""
     z = _clipped(x) * -ROOT_HALF
     return gy * (0.5 * (erfc(z) - SLOPE * z * bell(z)))
 
 
-@tuned_kernel
+@fused_kernel
 def swish(x: Array, a: float, b: float) -> Array:
     """x sigmoid(a x + b x³), for a >= 1 and b >= 0."""
     z = _clipped(x)
     return _gated(x, sigmoid(z * (a + b * z * z) if b else a * z))
 
 
-@tuned_kernel
+@fused_kernel
 def swish_backward(gy: Array, x: Array, a: float, b: float) -> Array:
     """The gradient of the input of `swish`."""
     z = _clipped(x)

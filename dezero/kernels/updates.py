@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 
 from dezero.cuda import Array
-from dezero.kernels.dispatch import kernel, tuned_kernel
+from dezero.dtypes import is_complex
+from dezero.kernels.dispatch import fused_kernel, kernel
 
 
-@tuned_kernel
+@fused_kernel
 def sgd(p: Array, g: Array, lr: float) -> None:
     """p -= lr g."""
     p -= lr * g
 
 
-@tuned_kernel
+@fused_kernel
 def momentum(p: Array, g: Array, v: Array, lr: float, keep: float) -> None:
     """v = keep v - lr g, then p += v."""
     v *= keep
@@ -22,7 +23,7 @@ def momentum(p: Array, g: Array, v: Array, lr: float, keep: float) -> None:
     p += v
 
 
-@tuned_kernel
+@fused_kernel
 def rmsprop(p: Array, g: Array, v: Array, lr: float, keep: float, take: float, eps: float) -> None:
     """v = keep v + take g², then p -= lr g / (sqrt(v) + eps). AdaGrad keeps and takes 1."""
     v *= keep
@@ -30,7 +31,7 @@ def rmsprop(p: Array, g: Array, v: Array, lr: float, keep: float, take: float, e
     p -= lr * g / (np.sqrt(v) + eps)
 
 
-@tuned_kernel
+@fused_kernel
 def adadelta(p: Array, g: Array, v: Array, u: Array, lr: float, rho: float, eps: float) -> None:
     """p -= lr dx with dx = sqrt((u + eps) / (v + eps)) g, where `v` averages g² and `u` dx²."""
     v *= rho
@@ -41,7 +42,7 @@ def adadelta(p: Array, g: Array, v: Array, u: Array, lr: float, rho: float, eps:
     p -= lr * dx
 
 
-@tuned_kernel
+@fused_kernel
 def adam(
     p: Array, g: Array, m: Array, v: Array, lr: float, beta1: float, beta2: float, eps: float
 ) -> None:
@@ -53,11 +54,17 @@ def adam(
     p -= lr * m / (np.sqrt(v) + eps)
 
 
-@tuned_kernel
+@fused_kernel
 def adamw(p: Array, g: Array, m: Array, v: Array, shrink: float, *settings: float) -> None:
     """p *= shrink, then `adam` with its four `settings`."""
     p *= shrink
     adam.reference(p, g, m, v, *settings)
+
+
+@fused_kernel
+def move_towards(average: Array, p: Array, share: float) -> None:
+    """average += share (p - average)."""
+    average += share * (p - average)
 
 
 @kernel
@@ -67,8 +74,8 @@ def run_all(like: Array, calls: list[tuple[Any, ...]]) -> None:
         update(*args)
 
 
-@tuned_kernel
+@fused_kernel
 def sum_of_squares(g: Array) -> Array:
-    """The sum of g², in float64: the gradients that most need clipping overflow in float32."""
-    wide = g.astype(np.float64)
+    """The sum of |g|², in float64: the gradients that most need clipping overflow in float32."""
+    wide = (abs(g) if is_complex(g.dtype) else g).astype(np.float64)
     return (wide * wide).sum()

@@ -12,6 +12,7 @@ import numpy as np
 
 from dezero import cuda
 from dezero.cuda import Array
+from dezero.dtypes import is_integer_or_bool
 from dezero.kernels.dispatch import primitive
 
 Pair = tuple[int, int]
@@ -65,6 +66,23 @@ def count_windows(size: Any, kernel: Any, stride: Pair, pad: Pair, dilation: Pai
     return height, width
 
 
+def check_named_pad(name: str, pad: str, causal: bool = False) -> None:
+    """Raise unless `pad` names a kind of padding."""
+    names = ("same", "valid", "causal") if causal else ("same", "valid")
+    if pad not in names:
+        raise ValueError(f"{name}: pad must be a number of zeros or one of {names}, not {pad!r}")
+
+
+def margins_for(pad: str, size: Any, kernel: Any, stride: Pair, dilation: Pair) -> list[Pair]:
+    """The zeros before and after each axis of images of `size`, for a named padding."""
+    margins = []
+    for n, k, s, d in zip(size, kernel, stride, dilation, strict=True):
+        reach = 0 if pad == "valid" else d * (k - 1)
+        total = max(reach - (n - 1) % s, 0)  # just enough for ceil(n / s) windows
+        margins.append((reach, 0) if pad == "causal" else (total // 2, total - total // 2))
+    return margins
+
+
 def taps(
     size: Any, kernel: Any, stride: Pair, pad: Pair, dilation: Pair = (1, 1)
 ) -> Iterator[tuple[Pair, Region, Region]]:
@@ -86,7 +104,7 @@ def taps(
 def sum_type(*arrays: Array | None) -> np.dtype[Any]:
     """NumPy's promotion, except that integers get 64 bits, as in its sums."""
     dtype = np.result_type(*[x.dtype for x in arrays if x is not None])
-    return np.result_type(dtype, np.int64) if dtype.kind in "biu" else dtype
+    return np.result_type(dtype, np.int64) if is_integer_or_bool(dtype) else dtype
 
 
 @primitive()

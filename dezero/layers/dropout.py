@@ -3,7 +3,7 @@
 from typing import Any
 
 from dezero.core.variable import Variable
-from dezero.functions.regularization import check_ratio, dropout
+from dezero.functions.networks.dropout import check_ratio, dropout
 from dezero.layers.layer import Layer
 
 

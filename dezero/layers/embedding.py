@@ -25,3 +25,7 @@ class EmbedID(Layer):
 
     def forward(self, x: Any) -> Variable:
         return F.embed_id(x, self.W)
+
+    def logits(self, x: Any) -> Variable:
+        """The product (..., in_size) of x (..., out_size) with each vector: a tied output layer."""
+        return F.linear(x, self.W.T)

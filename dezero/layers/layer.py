@@ -2,31 +2,57 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
-from itertools import compress
-from types import FunctionType, NoneType
 from typing import Any, Self
 from weakref import ref
 
-from dezero import cuda
+import numpy as np
+
+from dezero import cuda, trees
 from dezero.core.config import layer_scope
-from dezero.core.dispatch import table
-from dezero.core.variable import Parameter, Variable
+from dezero.core.node import Node
+from dezero.core.variable import Parameter, Variable, VariableRef
 from dezero.cuda import Array
-from dezero.layers import weights
+from dezero.dtypes import is_float
+from dezero.ir.tracer import active
+from dezero.layers import copies, hooks, summary, weights
+from dezero.layers.assignments import warn_if_not_trained
+from dezero.layers.buffer import Buffer
 from dezero.utils.storage import MAX_BYTES, ArrayFile, File, Layout, save_arrays
 
 
-class _LastCall:
-    """Like a property, but it gives way to a layer's own attribute of the same name."""
+class _References(tuple["ref[Any]", ...]):
+    """Weak references. Unlike a plain tuple, this class is not searched for Parameters."""
 
-    def __init__(self, part: int) -> None:
-        self.part = part
+    __slots__ = ()
+
+
+def _refer_to(values: Any) -> Any:
+    """Weak references to one value, or to those in a tuple or a list. Numbers cannot have one."""
+    if type(values) is Variable:
+        return ref(values._node)  # which lives as long as the graph needs it
+    if type(values) in (tuple, list):
+        return _References([_refer_to(x) for x in values if type(x).__weakrefoffset__])
+    return ref(values) if type(values).__weakrefoffset__ else _References()
+
+
+class _LastCall:
+    """`inputs` or `outputs`. Unlike a property, it lets a layer have an attribute of that name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.attribute = f"_last_{name}"
 
     def __get__(self, layer: Any, owner: Any = None) -> Any:
-        return self if layer is None else list(layer._last_call[self.part])
+        if layer is None:
+            return self
+        held = vars(layer).get(self.attribute, ())
+        held = [held] if type(held) is ref else held
+        return [VariableRef(x()) if isinstance(x(), Node) else x for x in held]
+
+
+LAST_CALL = ("_last_inputs", "_last_outputs")
+"""The attributes in which a layer remembers its last call. They are not part of its state."""
 
 
 class Layer:
@@ -40,8 +66,9 @@ class Layer:
         outputs: Weak references to those that it returned.
     """
 
-    _last_call: Any = ((), ())
-    inputs, outputs = _LastCall(0), _LastCall(1)
+    inputs = _LastCall()
+    outputs = _LastCall()
+    _forward_hooks: tuple[hooks.Hook, ...] = ()
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         """Compute the layer's result."""
@@ -49,30 +76,65 @@ class Layer:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`."""
-        usual = len(inputs) == 1 and not options
         token = layer_scope.set((layer_scope.get(), ref(self), type(self).__name__))
         try:
-            outputs = self.forward(inputs[0]) if usual else self.forward(*inputs, **options)
+            if (dry_run := summary.dry_run.get()) is not None:
+                outputs = dry_run.forward(self, inputs, options)
+            elif self._forward_hooks:
+                outputs = hooks.forward_with_hooks(self, inputs, options)
+            elif options or len(inputs) != 1:
+                outputs = self.forward(*inputs, **options)
+            else:
+                outputs = self.forward(inputs[0])  # Python makes a call without * much faster
         finally:
             layer_scope.reset(token)
-        if usual and type(outputs) is Variable and type(inputs[0]).__weakrefoffset__:
-            call = _Call(((ref(inputs[0]),), (ref(outputs),)))
-        else:
-            results = outputs if type(outputs) in (tuple, list) else (outputs,)
-            call = _Call((_references(inputs), _references(results)))
-        self.__dict__["_last_call"] = call
+        attributes = self.__dict__
+        attributes["_last_inputs"] = _refer_to(inputs[0] if len(inputs) == 1 else inputs)
+        attributes["_last_outputs"] = _refer_to(outputs)
         return outputs
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        held = self.__dict__.get(name)
+        if isinstance(held, Buffer) and not isinstance(value, Parameter | Layer | None):
+            return held.replace(value)
+        # During a call, layers assign Variables as their state, such as an RNN's `h`.
+        if layer_scope.get() is None and isinstance(value, Variable | np.ndarray):
+            warn_if_not_trained(self, name, value)
+        if (trace := active.get()) and trace.writes is not None and hasattr(self, name):
+            trace.writes.append((self, name, getattr(self, name)))  # a compiled loop carries it
+        super().__setattr__(name, value)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> hooks.HookHandle:
+        """Call `hook(layer, inputs, output)` after each `forward`. It may return another output.
+
+        The result has `remove()`, and can be used in a `with` block.
+
+        >>> from dezero.layers import Linear
+        >>> layer = Linear(3)
+        >>> with layer.register_forward_hook(lambda layer, inputs, y: print(y.shape)):
+        ...     y = layer(np.ones((5, 2)))
+        (5, 3)
+        """
+        return hooks.HookHandle(self, hooks.Hook(hook, before=False))
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> hooks.HookHandle:
+        """Call `hook(layer, inputs)` before each `forward`. It may return other inputs."""
+        return hooks.HookHandle(self, hooks.Hook(hook, before=True))
+
+    def named_layers(self) -> Iterator[tuple[str, Layer]]:
+        """This layer under the empty path, then each below it once, with a path like `body/l0`."""
+        return copies.named_layers(self)
 
     def named_members(self) -> Iterator[tuple[str, Parameter | Layer]]:
         """The Parameters and layers held directly, with their names, in definition order."""
         attributes = {id(value): name for name, value in reversed(vars(self).items())}
         for name, value in vars(self).items():
-            for path, member in _search(name, value, set()):
+            for path, member in find_members(value, name):
                 own = path if member is value else attributes.get(id(member))
                 yield self._member_name(path, own), member
 
     def _member_name(self, path: str, attribute: str | None) -> str:
-        """The book's models list layers that are attributes too: that name is the key."""
+        """A layer that is in a list and is an attribute too gets the attribute's name."""
         return attribute or path
 
     def named_params(self) -> Iterator[tuple[str, Parameter]]:
@@ -90,8 +152,8 @@ class Layer:
 
     def params(self) -> Iterator[Parameter]:
         """Each Parameter once, in definition order."""
-        params: list[Parameter] = []  # named_params without the names, as it runs at every step
-        _gather(self.__dict__.values(), {id(self)}, params)
+        params: dict[Parameter, None] = {}  # an ordered set
+        _collect_params(self.__dict__.values(), {id(self)}, params)
         return iter(params)
 
     def cleargrads(self) -> None:
@@ -106,7 +168,7 @@ class Layer:
         """
         for param in self.params():
             if param.requires_grad:
-                vars(param).update(requires_grad=False, _frozen=True)
+                param.requires_grad, vars(param)["_frozen"] = False, True
                 param.cleargrad()
         return self
 
@@ -115,6 +177,29 @@ class Layer:
         for param in self.params():
             if vars(param).pop("_frozen", False):
                 param.requires_grad = True
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert every floating Parameter and its gradient, in place. Integers stay as they are.
+
+        A lazy layer will create its weights in `dtype`. Returns the layer itself.
+        """
+        if dtype is None or not is_float(dtype):
+            raise TypeError(f"astype: weights need a floating dtype, not {dtype!r}")
+        variables = [x for param in self.params() for x in (param, param._grad) if x is not None]
+        floats = [x for x in variables if x._raw is not None and is_float(x.dtype)]
+        try:
+            with np.errstate(over="raise"):
+                converted = [(x, x._raw.astype(dtype)) for x in floats if x.dtype != dtype]
+        except FloatingPointError:
+            raise ValueError(
+                f"astype: some values are too large for {np.dtype(dtype)}, so nothing was converted"
+            ) from None
+        for x, data in converted:
+            x.data = data
+        for _, layer in copies.named_layers(self):
+            if is_float(vars(layer).get("dtype", int)):  # None counts as float64
+                vars(layer)["dtype"] = np.dtype(dtype).type
         return self
 
     def to_cpu(self) -> None:
@@ -136,14 +221,15 @@ class Layer:
 
     def state_dict(self) -> dict[str, Array | None]:
         """Each Parameter's own array under each of its names; None where it has no data yet."""
-        return {name: slot.param._data for name, slot in _slots(self).items()}
+        return {name: slot.param._raw for name, slot in weights.slots_of(self).items()}
 
     def load_state_dict(self, arrays: Mapping[str, Any], strict: bool = True) -> list[str]:
         """Copy arrays, named as `state_dict` names them, with the checks of `load_weights`."""
         values = {name: cuda.as_numpy(x) for name, x in arrays.items() if x is not None}
         layouts = dict.fromkeys(arrays) | {k: Layout(x.shape, x.dtype) for k, x in values.items()}
         title = f"the arrays do not fit this {type(self).__name__}"
-        return weights.load(_slots(self), layouts, lambda k: values[k].copy(), strict, title)
+        slots = weights.slots_of(self)
+        return weights.load(slots, layouts, lambda name: values[name].copy(), strict, title)
 
     def save_weights(self, path: File) -> None:
         """Write every Parameter to a `.npz` or `.safetensors` file; other names get `.npz` added.
@@ -168,122 +254,78 @@ class Layer:
         """
         with ArrayFile(weights.with_suffix(path, must_exist=True), max_bytes) as file:
             title = f"{path} does not fit this {type(self).__name__}"
-            return weights.load(_slots(self), file.layouts, file.read, strict, title)
+            return weights.load(weights.slots_of(self), file.layouts, file.read, strict, title)
 
     def summary(self, *specs: Any) -> None:
         """Print each layer's output shape and number of parameters, given a `Spec` per input.
 
         Nothing is computed, and lazy layers stay without weights.
         """
-        importlib.import_module("dezero.compiler")  # It loads on demand, and serves this.
-        print(table["summary"](self, *specs))
+        print(summary.table(self, specs))
 
     def __repr__(self) -> str:
-        return "\n".join(_outline(self, "", {id(self): "the whole"}))
+        return "\n".join(summary.outline(self, "", {id(self): "the whole"}))
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the references to the last call behind."""
-        return {name: v for name, v in vars(self).items() if name != "_last_call"}
+        return {name: v for name, v in vars(self).items() if name not in LAST_CALL}
 
 
-def _slot(layer: Layer, name: str, param: Parameter) -> weights.Slot:
-    if param._data is None:
-        return weights.Slot(param, layer.lazy_shape(name), getattr(layer, "dtype", None))
-    return weights.Slot(param, param.shape, param.dtype)
-
-
-def _slots(layer: Layer, outer: tuple[int, ...] = ()) -> dict[str, weights.Slot]:
-    """Each Parameter under every path to it that runs through no layer twice."""
-    slots: dict[str, weights.Slot] = {}
-    outer = (*outer, id(layer))
-    for name, member in layer.named_members():
-        if isinstance(member, Parameter):
-            found = {name: _slot(layer, name, member)}
-        else:
-            inner = {} if id(member) in outer else _slots(member, outer)
-            found = {f"{name}/{path}": slot for path, slot in inner.items()}
-        for path, slot in found.items():
-            if slots.setdefault(path, slot).param is not slot.param:
-                raise ValueError(f"{type(layer).__name__} has two Parameters named {path}")
-    return slots
-
-
-def _outline(layer: Layer, prefix: str, shown: dict[int, str]) -> Iterator[str]:
-    """A line for `layer`, then indented ones for the layers in it."""
-    members = dict(layer.named_members())
-    shapes = [
-        f"{name}={weights.format_shape(_slot(layer, name, x).shape)}"
-        for name, x in members.items()
-        if isinstance(x, Parameter)
-    ]
-    yield type(layer).__name__ + (f"({', '.join(shapes)})" if shapes else "") + _counts(layer)
-    for name, member in members.items():
-        if id(member) in shown:
-            yield f"  {name}: same as {shown[id(member)]}"
-        elif isinstance(member, Layer):
-            shown[id(member)] = prefix + name
-            first, *rest = _outline(member, f"{prefix}{name}/", shown)
-            yield from (f"  {line}" for line in (f"{name}: {first}", *rest))
-
-
-def _counts(layer: Layer) -> str:
-    params = list(layer.params())
-    sized = [param for param in params if param._data is not None]
-    text = f", {sum(param.size for param in sized):,} parameters" if params else ""
-    if fixed := sum(param.size for param in sized if not param.requires_grad):
-        text += f" ({fixed:,} not trained)"
-    return text + (" so far" if len(sized) < len(params) else "")
-
-
-class _Call(tuple[Any, ...]):
-    """Weak references to what a call took, and to what it returned."""
-
-    __slots__ = ()
-
-
-def _references(values: Any) -> list[ref[Any]]:
-    return [ref(value) for value in values if type(value).__weakrefoffset__]
-
-
-class _Roles(dict[type, type | None]):
-    """For each type: which of Parameter, Layer, dict, list, tuple or partial it is, or None."""
-
-    def __missing__(self, kind: type) -> type | None:
-        bases = (Parameter, Layer, dict, list, tuple, partial)
-        self[kind] = role = next((base for base in bases if issubclass(kind, base)), None)
-        return role
-
-
-_INERT: frozenset[type] = frozenset(
-    {_Call, int, float, bool, str, type, NoneType, FunctionType, Variable}
+# As a tree, a layer's leaves are its Parameters, and rebuilding it makes a copy.
+trees.register_tree(
+    Layer,
+    flatten=lambda layer: (list(layer.params()), layer),
+    unflatten=copies.with_params,
+    keys=lambda layer: [name for name, _ in layer.named_params()],
 )
-_roles = _Roles(dict.fromkeys(_INERT))
 
 
-def _gather(values: Any, seen: set[int], params: list[Parameter]) -> None:
-    if len(values) > 32:  # Filter at C speed, so that a long log or a vocabulary stays cheap.
-        values = compress(values, map(_roles.__getitem__, map(type, values)))
+def find_members(value: Any, name: str = "") -> Iterator[tuple[str, Parameter | Layer]]:
+    """The Parameters and layers in the value of the attribute `name`, each with its path."""
+    seen = set()
+
+    def look_inside(node: Any) -> trees.Children | None:
+        if not issubclass(type(node), list | tuple | dict | partial):
+            return None
+        if isinstance(node, partial):  # A checkpointed layer keeps the name that it has without.
+            return [(i or _NO_KEY, item) for i, item in enumerate(node.args)]
+        if id(node) in seen:
+            return []
+        seen.add(id(node))
+        return trees.children(node)
+
+    for keys, leaf in trees.paths(value, look_inside, start=(name,)):
+        if issubclass(type(leaf), Parameter | Layer):
+            yield "/".join(f"{key}" for key in keys if key is not _NO_KEY), leaf
+
+
+_NO_KEY = object()
+
+_without_params: set[type] = {_References}
+"""The classes that are known to hold no Parameters. It grows as other classes are met."""
+
+_LONG_LIST = 32
+
+
+def _collect_params(values: Collection[Any], seen: set[int], params: dict[Parameter, None]) -> None:
+    """The search of `find_members`, through all layers. It runs at each step: no names are made."""
+    if len(values) > _LONG_LIST and _without_params.issuperset(map(type, values)):
+        return  # a log of losses or a vocabulary, passed over without a loop in Python
     for value in values:
-        if type(value) not in _INERT and (key := id(value)) not in seen:
-            seen.add(key)
-            if type(value) is Parameter or (role := _roles[type(value)]) is Parameter:
-                params.append(value)
-            elif role is Layer:
-                _gather(value.__dict__.values(), seen, params)
-            elif role is partial:  # such as a checkpointed layer
-                _gather(value.args, seen, params)
-            elif role is not None:
-                _gather(value.values() if role is dict else value, seen, params)
-
-
-def _search(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Parameter | Layer]]:
-    role = _roles[type(value)]
-    if role is Parameter or role is Layer:
-        yield path, value
-    elif role is partial:
-        for i, item in enumerate(value.args):
-            yield from _search(f"{path}/{i}" if i else path, item, seen)
-    elif role is not None and id(value) not in seen:
-        seen.add(id(value))
-        for key, item in value.items() if role is dict else enumerate(value):
-            yield from _search(f"{path}/{key}", item, seen)
+        cls = type(value)
+        if cls in _without_params:
+            continue
+        if cls is Parameter or issubclass(cls, Parameter):
+            params[value] = None
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if issubclass(cls, Layer):
+                _collect_params(value.__dict__.values(), seen, params)
+            elif issubclass(cls, dict):
+                _collect_params(value.values(), seen, params)
+            elif issubclass(cls, (list, tuple)):
+                _collect_params(value, seen, params)
+            elif issubclass(cls, partial):
+                _collect_params(value.args, seen, params)
+            else:
+                _without_params.add(cls)

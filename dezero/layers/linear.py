@@ -6,7 +6,7 @@ import numpy as np
 
 import dezero.functions as F
 from dezero.core.variable import Parameter, Variable
-from dezero.layers.initializers import check_size, scaled_normal
+from dezero.layers.initializers import check_flag, check_size, scaled_normal
 from dezero.layers.layer import Layer
 
 
@@ -24,6 +24,8 @@ class Linear(Layer):
         in_size: int | None = None,
     ) -> None:
         check_size("Linear", out_size=out_size, in_size=in_size)
+        cure = "The output size comes first: PyTorch's Linear(m, n) is Linear(n, in_size=m) here"
+        check_flag("Linear", cure, nobias=nobias)
         self.in_size, self.out_size, self.dtype = in_size, out_size, dtype
         self.W = Parameter(None, name="W")
         self.b = None if nobias else Parameter(np.zeros(out_size, dtype), name="b")
@@ -38,7 +40,7 @@ class Linear(Layer):
         return (self.in_size, self.out_size) if name == "W" else None
 
     def forward(self, x: Any) -> Variable:
-        if self.W._data is None:
+        if self.W._raw is None:
             if not np.ndim(x):
                 raise ValueError("Linear: the input must have shape (..., in_size), not ()")
             self._initialize(np.shape(x)[-1], like=x)

@@ -4,13 +4,16 @@ Without a size, the parameters are created at the first call. Without a dtype th
 the size is given, and otherwise take the floating type of the first input.
 """
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 
 import dezero.functions as F
 from dezero import cuda
+from dezero.core.config import Config
 from dezero.core.variable import Parameter, Variable, as_input
+from dezero.dtypes import float_dtype
 from dezero.kernels.reduction import Shape, as_shape
 from dezero.layers.initializers import check_size
 from dezero.layers.layer import Layer
@@ -36,22 +39,22 @@ class _Normalization(Layer):
     def _initialize(self, shape: Shape, dtype: Any, xp: Any) -> None:
         dtype = dtype if self.dtype is None else self.dtype
         for name, fill in self._fills.items():
-            if (param := getattr(self, name))._data is None:
+            if (param := getattr(self, name))._raw is None:
                 param.data = xp.full(shape, fill, dtype)
 
     def lazy_shape(self, name: str) -> tuple[int | None, ...] | None:
-        known = (getattr(self, other)._data for other in self._fills)
+        known = (getattr(self, other)._raw for other in self._fills)
         return next((x.shape for x in known if x is not None), (None,))
 
     def _prepare(self, x: Any) -> Variable:
         """`x` as a Variable, after creating the parameters that are still missing."""
         x = as_input(x)
-        if any(getattr(self, name)._data is None for name in self._fills):
+        if any(getattr(self, name)._raw is None for name in self._fills):
             if not -x.ndim <= self._axis < x.ndim:
                 expected = "(..., size)" if self._axis < 0 else "(N, channels, ...)"
                 name = type(self).__name__
                 raise ValueError(f"{name}: the input must have shape {expected}, not {x.shape}")
-            dtype = x.dtype if x.dtype.kind == "f" else np.float64
+            dtype = float_dtype(x.dtype)
             self._initialize((x.shape[self._axis],), dtype, cuda.get_array_module(x))
         return x
 
@@ -72,12 +75,30 @@ class BatchNorm(_Normalization):
         self, size: int | None = None, decay: float = 0.9, eps: float = 2e-5, dtype: Any = None
     ) -> None:
         super().__init__(size, eps, dtype)
+        if 0 < decay < 0.01:
+            warnings.warn(
+                f"BatchNorm: decay={decay} keeps almost nothing of the running statistics. The "
+                "order is (size, decay, eps), and decay is 1 minus PyTorch's momentum",
+                stacklevel=2,
+            )
         self.decay = decay
         self.avg_mean.requires_grad = self.avg_var.requires_grad = False
 
+    def reset_statistics(self) -> None:
+        """Forget the batches seen so far."""
+        for name in ("avg_mean", "avg_var"):
+            if (param := getattr(self, name))._raw is not None:
+                param.data = np.full_like(param._raw, self._fills[name])
+
     def forward(self, x: Any) -> Variable:
-        params = self.gamma, self.beta, self.avg_mean, self.avg_var
-        return F.batch_norm(self._prepare(x), *params, self.decay, self.eps)
+        x, params = self._prepare(x), (self.gamma, self.beta, self.avg_mean, self.avg_var)
+        if x.size == self.gamma.size and Config.train and type(x._raw) is np.ndarray:
+            warnings.warn(
+                "BatchNorm: in training, a batch of one sample gives beta whatever the input. To "
+                "predict, use dezero.test_mode(); to train, give the DataLoader drop_last=True",
+                stacklevel=3,
+            )
+        return F.batch_norm(x, *params, self.decay, self.eps)
 
 
 class LayerNorm(_Normalization):

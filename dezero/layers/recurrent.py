@@ -1,12 +1,13 @@
 """Recurrent layers. Each call is one time step, and the layer keeps the state between calls."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 import dezero.functions as F
 from dezero.core.variable import Variable
-from dezero.functions.recurrent import LSTMStep
+from dezero.functions.networks.recurrent import LSTMStep
 from dezero.kernels.recurrent import lstm_cell
 from dezero.layers.initializers import check_size
 from dezero.layers.layer import Layer
@@ -22,12 +23,26 @@ class _Recurrent(Layer):
         for name in self._state_names:
             setattr(self, name, None)
 
-    def _check_batch(self, x: Any) -> None:
-        rows = x.shape[:-1] if hasattr(x, "shape") else np.shape(x)[:-1]
-        if self.h is not None and self.h.shape[:-1] not in (rows, (), (1,)):
+    def _check_input(self, x: Any, gate: Any) -> None:
+        """`gate` is one of the layers that read `x`."""
+        shape, name = x.shape if hasattr(x, "shape") else np.shape(x), type(self).__name__
+        if len(shape) > 2:
+            warnings.warn(
+                f"{name}: a call is one time step (N, features), so all of {shape} counts as one "
+                "step. Loop over the steps, or use L.RNNSequence, L.LSTMSequence or L.GRUSequence",
+                stacklevel=4,
+            )
+        if self.h is None:
+            known = gate.W.shape[::-1] if type(gate) is Linear and gate.W._raw is not None else ()
+            if known and shape[-1:] == known[:1] != known[1:]:
+                raise ValueError(
+                    f"{name}: the input has {known[0]} features, but in_size is {known[1]}. The "
+                    f"hidden size comes first: write {name}({known[1]}, in_size={known[0]})"
+                )
+        elif self.h.shape[:-1] not in (shape[:-1], (), (1,)):
             raise ValueError(
-                f"{type(self).__name__}: the input has shape {np.shape(x)} but the state "
-                f"{self.h.shape}: call reset_state() before a batch of another size"
+                f"{name}: the input has shape {shape} but the state {self.h.shape}: call "
+                "reset_state() before a batch of another size"
             )
 
 
@@ -42,7 +57,7 @@ class RNN(_Recurrent):
         self.reset_state()
 
     def forward(self, x: Any) -> Variable:
-        self._check_batch(x)
+        self._check_input(x, self.x2h)
         self.h = F.tanh(self.x2h(x) if self.h is None else self.x2h(x) + self.h2h(self.h))
         return self.h
 
@@ -69,7 +84,7 @@ class LSTM(_Recurrent):
         self.reset_state()
 
     def forward(self, x: Any) -> Variable:
-        self._check_batch(x)
+        self._check_input(x, self.x2f)
         pairs = [(self.x2f, self.h2f), (self.x2i, self.h2i), (self.x2o, self.h2o)]
         pairs.append((self.x2u, self.h2u))
         h, c = self.h, self.c
@@ -92,12 +107,12 @@ def _fusable(pairs: list[tuple[Any, Any]], x: Any, h: Any, c: Any) -> list[Varia
     for x2, h2 in pairs:
         if not type(x2) is type(h2) is Linear or x2.b is None or h2.b is not None:
             return []
-        Wx, b, Wh = triple = x2.W, x2.b, h2.W
-        if Wx._data is None or Wh._data is None:
+        if x2._forward_hooks or h2._forward_hooks:
             return []
-        if (Wx._data.shape, b.shape, Wh._data.shape) != expected:
+        params += x2.W, x2.b, h2.W
+        Wx, b, Wh = x2.W._node.data, x2.b._node.data, h2.W._node.data
+        if Wx is None or b is None or Wh is None or (Wx.shape, b.shape, Wh.shape) != expected:
             return []
-        params.extend(triple)
     return params
 
 
@@ -117,7 +132,7 @@ class GRU(_Recurrent):
         self.reset_state()
 
     def forward(self, x: Any) -> Variable:
-        self._check_batch(x)
+        self._check_input(x, self.x2r)
         r, z, n = self.x2r(x), self.x2z(x), self.x2n(x)
         h = np.zeros_like(n.values()) if self.h is None else self.h
         r, z = F.sigmoid(r + self.h2r(h)), F.sigmoid(z + self.h2z(h))

@@ -1,16 +1,22 @@
 """Matches stored arrays with a layer's Parameters. All is checked before anything is changed."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dezero import cuda
 from dezero.core.variable import Parameter
 from dezero.cuda import Array
+from dezero.dtypes import accumulator
 from dezero.utils.storage import File, Layout
+
+if TYPE_CHECKING:
+    from dezero.layers.layer import Layer
 
 
 class Slot(NamedTuple):
@@ -21,6 +27,29 @@ class Slot(NamedTuple):
     dtype: Any
 
 
+def slot_of(layer: Layer, name: str, param: Parameter) -> Slot:
+    """The slot of the Parameter that `layer` holds under `name`."""
+    if param._raw is None:
+        return Slot(param, layer.lazy_shape(name), getattr(layer, "dtype", None))
+    return Slot(param, param.shape, param.dtype)
+
+
+def slots_of(layer: Layer, outer: tuple[int, ...] = ()) -> dict[str, Slot]:
+    """Each Parameter under every path to it that runs through no layer twice."""
+    slots: dict[str, Slot] = {}
+    outer = (*outer, id(layer))
+    for name, member in layer.named_members():
+        if isinstance(member, Parameter):
+            found = {name: slot_of(layer, name, member)}
+        else:
+            inner = {} if id(member) in outer else slots_of(member, outer)
+            found = {f"{name}/{path}": slot for path, slot in inner.items()}
+        for path, slot in found.items():
+            if slots.setdefault(path, slot).param is not slot.param:
+                raise ValueError(f"{type(layer).__name__} has two Parameters named {path}")
+    return slots
+
+
 def with_suffix(path: File, must_exist: bool = False) -> File:
     """`path` with `.npz` added unless it has a known suffix, as `np.savez` does."""
     if not isinstance(path, str | os.PathLike):
@@ -28,7 +57,7 @@ def with_suffix(path: File, must_exist: bool = False) -> File:
     if Path(path).suffix.lower() in (".npz", ".safetensors"):
         return path
     longer = os.fspath(path) + ".npz"
-    return path if must_exist and not os.path.exists(longer) else longer
+    return path if must_exist and not os.path.exists(os.path.expanduser(longer)) else longer
 
 
 def load(
@@ -41,7 +70,7 @@ def load(
     """Fill `slots` with the arrays that `read` gives. Returns the names that did not match."""
     problems = _mismatches(slots, layouts)
     if strict:
-        _refuse(title, problems)
+        refuse(title, problems)
     wanted = {name: x for name, x in layouts.items() if x is not None and name not in problems}
     # The book's package widens a float32 model to float64. If that is undone for some weights, it
     # is also undone for those that state no dtype, such as a lazy BatchNorm's.
@@ -61,12 +90,12 @@ def load(
         first, twin = loaded.setdefault(param, (name, x))
         if twin is not x and not np.array_equal(twin, x, equal_nan=True):
             conflicts[name] = f"tied to {first} in the model, but their stored values differ"
-    _refuse(title, conflicts)
+    refuse(title, conflicts)
 
-    held = (slot.param._data for slot in slots.values() if slot.param._data is not None)
+    held = (slot.param._raw for slot in slots.values() if slot.param._raw is not None)
     any_data = next(held, None)  # a lazy Parameter goes to the device of the others
     moved = {
-        param: cuda.get_array_module(any_data if param._data is None else param).asarray(x)
+        param: cuda.get_array_module(any_data if param._raw is None else param).asarray(x)
         for param, (_, x) in loaded.items()
     }
     for param, x in moved.items():
@@ -89,16 +118,19 @@ def _mismatches(slots: Mapping[str, Slot], layouts: Mapping[str, Layout | None])
 
 def _mismatch(slot: Slot, layout: Layout | None) -> str | None:
     if layout is None:
-        return None if slot.param._data is None else "stored before its layer's first call"
-    if slot.shape is not None and (
-        len(slot.shape) != len(layout.shape)
-        or any(n not in (None, m) for n, m in zip(slot.shape, layout.shape, strict=True))
-    ):
+        return None if slot.param._raw is None else "stored before its layer's first call"
+    if slot.shape is not None and not fits(layout.shape, slot.shape):
         return f"stored with shape {layout.shape}, but the model needs {format_shape(slot.shape)}"
     dtype = np.dtype(float if slot.dtype is None else slot.dtype)
-    if not np.can_cast(layout.dtype, dtype, "same_kind"):
+    if not np.can_cast(accumulator(layout.dtype), accumulator(dtype), "same_kind"):
         return f"stored as {layout.dtype}, but the model needs {dtype}"
     return None
+
+
+def fits(shape: tuple[int, ...], needed: tuple[int | None, ...]) -> bool:
+    """Whether `shape` is the one that is needed, in which None stands for any length."""
+    pairs = zip(needed, shape, strict=False)
+    return len(shape) == len(needed) and all(n in (None, m) for n, m in pairs)
 
 
 def format_shape(shape: tuple[int | None, ...] | None) -> str:
@@ -106,7 +138,8 @@ def format_shape(shape: tuple[int | None, ...] | None) -> str:
     return str(shape).replace("None", "?")
 
 
-def _refuse(title: str, problems: Mapping[str, str]) -> None:
+def refuse(title: str, problems: Mapping[str, str]) -> None:
+    """Raise a ValueError that lists the problems by name, if there are any."""
     if problems:
         lines = "".join(f"\n  {name}: {problem}" for name, problem in problems.items())
         raise ValueError(f"{title}, so nothing was loaded:{lines}")

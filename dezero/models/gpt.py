@@ -2,25 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 import dezero.functions as F
-from dezero import cuda
-from dezero.core.config import no_grad, test_mode
-from dezero.core.variable import Variable, as_operand, raw
+from dezero.core.variable import Variable
 from dezero.cuda import Array
-from dezero.kernels import random
-from dezero.kernels.checks import check_range
-from dezero.kernels.softmax import softmax
 from dezero.layers import EmbedID, KeyValueCache, LayerNorm, TransformerBlock
-from dezero.layers.initializers import check_size, placeholders
-from dezero.models import gpt2_files, hub
-from dezero.models.model import Model
+from dezero.layers.initializers import check_size
+from dezero.models.decoder import Decoder, named_ids
+from dezero.models.hub import Checkpoint, Config
+from dezero.models.pretrained import ACTIVATIONS, MAX_LAYERS
 
 
-class GPT(Model):
+class GPT(Decoder):
     """Maps token ids (..., L) to the logits (..., L, vocab_size) of each next token.
 
     Token and position embeddings feed causal `TransformerBlock`s and a layer norm. The token
@@ -44,6 +40,24 @@ class GPT(Model):
         eps: That of the layer norms.
         dtype: The type of the parameters.
     """
+
+    ARCHITECTURE, PREFIX = "GPT2", "transformer."
+    HEADS: ClassVar = {"LMHeadModel": "language", "Model": "none"}
+    NAMES: ClassVar = {
+        "tokens": "wte",
+        "positions": "wpe",
+        "blocks/{}/norm1": "h.{}.ln_1",
+        "blocks/{}/attention/query": "h.{}.attn.c_attn",
+        "blocks/{}/attention/key": "h.{}.attn.c_attn",
+        "blocks/{}/attention/value": "h.{}.attn.c_attn",
+        "blocks/{}/attention/out": "h.{}.attn.c_proj",
+        "blocks/{}/norm2": "h.{}.ln_2",
+        "blocks/{}/fc1": "h.{}.mlp.c_fc",
+        "blocks/{}/fc2": "h.{}.mlp.c_proj",
+        "norm": "ln_f",
+        "head": "lm_head",
+    }
+    SKIPPED = r".*\.attn\.(masked_)?bias"  # the causal mask
 
     def __init__(
         self,
@@ -70,117 +84,72 @@ class GPT(Model):
         ]
         self.norm = LayerNorm(dim, eps, dtype)
 
-    def forward(self, ids: Any, cache: Sequence[KeyValueCache] | None = None) -> Variable:
-        """The logits. With a `new_cache()`, each call continues the sequence of the one before."""
-        return F.linear(self.features(ids, cache), self.tokens.W.T)
-
-    def features(self, ids: Any, cache: Sequence[KeyValueCache] | None = None) -> Variable:
-        """The vectors (..., L, dim) from which the logits are computed."""
-        ids = self._checked(ids)
-        if cache is not None and len(cache) != len(self.blocks):
-            raise ValueError("GPT: the cache must come from this model's new_cache()")
-        start = len(cache[0]) if cache else 0
-        stop = start + ids.shape[-1]
-        if stop > self.context_size:
-            raise ValueError(
-                f"GPT: {stop} tokens exceed the context size, {self.context_size}: pass the last "
-                f"{self.context_size}"
-            )
-        x = self.tokens(ids) + self.positions.W[start:stop]
-        x = F.dropout(x, self.dropout_ratio) if self.dropout_ratio else x
-        for i, block in enumerate(self.blocks):
-            x = block(x, cache=cache[i] if cache else None)
-        return self.norm(x)
-
-    def _checked(self, ids: Any) -> Array:
-        ids = raw(as_operand(ids, like=self.tokens.W.values()))
-        if not ids.ndim or not ids.shape[-1]:
-            raise ValueError(f"GPT: ids must have shape (..., L) with L >= 1, not {ids.shape}")
-        if ids.dtype.kind not in "iu":
-            raise TypeError(f"GPT: ids must be integers, not {ids.dtype}")
-        return ids
-
-    def new_cache(self) -> list[KeyValueCache]:
-        """An empty key-value cache for `forward`."""
-        return [KeyValueCache() for _ in self.blocks]
-
-    def generate(
+    def forward(  # type: ignore[override]
         self,
-        ids: Any,
-        max_new_tokens: int = 20,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        stop_id: int | None = None,
-    ) -> Array:
-        """Continue ids (..., L). Returns them with the new tokens appended, as an array.
+        ids: Any = None,
+        cache: Sequence[KeyValueCache] | None = None,
+        attention_mask: Any = None,
+        position_ids: Any = None,
+        input_ids: Any = None,
+    ) -> Variable:
+        """As `Decoder.forward`, but the cache comes second. `input_ids` is a name for `ids`."""
+        return super().forward(named_ids(ids, input_ids), attention_mask, cache, position_ids)
 
-        A key-value cache makes each token cost one position's work. Past `context_size` the window
-        slides, which moves every position, so there each token costs a whole window's.
+    def embed(self, ids: Array, positions: Array) -> Variable:
+        x = self.tokens(ids) + self.positions(positions)
+        return F.dropout(x, self.dropout_ratio) if self.dropout_ratio else x
 
-        Args:
-            ids: The prompts.
-            max_new_tokens: The most tokens to add.
-            temperature: Divides the logits before a token is drawn; 0 takes the likeliest. The
-                default is 0, or 1 if `top_k` is given.
-            top_k: Draw among this many of the likeliest tokens only.
-            stop_id: A sequence that produces this token repeats it; generation ends once all have.
-        """
-        temperature = float(top_k is not None) if temperature is None else temperature
-        check_size("generate", top_k=top_k)
-        if not (max_new_tokens >= 0 and temperature >= 0):
-            raise ValueError(
-                f"generate: max_new_tokens ({max_new_tokens}) and temperature ({temperature}) "
-                "must not be negative"
-            )
-        ids = check_range(self._checked(ids), 0, self.vocab_size - 1, "generate: ids")
-        ids = cuda.get_array_module(self.tokens.W).array(ids, np.int64)
-        cache, stopped = self.new_cache(), np.zeros_like(ids[..., :1], bool)
-        with no_grad(), test_mode():
-            for _ in range(max_new_tokens):
-                if ids.shape[-1] <= self.context_size:
-                    x = self.features(ids[..., len(cache[0]) :], cache)
-                else:
-                    x = self.features(ids[..., -self.context_size :])
-                new = _draw(F.linear(x[..., -1, :], self.tokens.W.T).values(), temperature, top_k)
-                if stop_id is not None:
-                    new = np.where(stopped, stop_id, new)
-                    stopped = new == stop_id
-                ids = np.concatenate([ids, new], axis=-1)
-                if stopped.all():
-                    break
-        return ids
+    def run_block(self, block: Any, x: Variable, positions: Array, **options: Any) -> Variable:
+        return block(x, **options)  # the positions are already in x
 
     @classmethod
     def from_pretrained(cls, source: str | PathLike[str], dropout_ratio: float = 0.0) -> Self:
-        """A model of the GPT-2 family, such as "distilbert/distilgpt2". It needs the extra `hub`.
+        """A model of the GPT-2 family, such as "distilbert/distilgpt2".
 
-        Args:
-            source: A name on the Hugging Face Hub, or a folder with `config.json` and
-                `model.safetensors`.
-            dropout_ratio: For fine-tuning. The configuration's own ratios are not applied.
+        Unlike that of `models.from_pretrained`, it always gives logits, and has no `stop_ids`.
         """
-        options = gpt2_files.options(source, hub.read_config(source))
-        arrays = gpt2_files.renamed(hub.read_arrays(source))
-        if options["layers"] > len(arrays):
-            raise ValueError(
-                f"from_pretrained: {source} lacks weights for {options['layers']} blocks"
-            )
-        with placeholders():
-            model = cls(**options, dropout_ratio=dropout_ratio)
-        model.load_state_dict(arrays)
+        checkpoint = Checkpoint(source)
+        checkpoint.config["architectures"] = ["GPT2LMHeadModel"]
+        model = cls.load(checkpoint, dropout_ratio=dropout_ratio)
+        model.stop_ids = ()
         return model
 
+    @classmethod
+    def from_config(cls, config: Config, dtype: Any, dropout_ratio: float) -> Self:
+        config.expect(model_type="gpt2", add_cross_attention=False, is_causal=True)
+        config.expect(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
+        dim = config.width("n_embd")
+        model = cls(
+            vocab_size=config.size("vocab_size"),
+            context_size=config.size("n_positions"),
+            dim=dim,
+            heads=config.size("n_head"),
+            layers=config.size("n_layer", most=MAX_LAYERS),
+            dropout_ratio=dropout_ratio,
+            hidden_size=config.width("n_inner", 4 * dim),
+            activation=ACTIVATIONS[config.choice("activation_function", ACTIVATIONS, "gelu_new")],
+            eps=config.number("layer_norm_epsilon", 1e-5),
+            dtype=dtype,
+        )
+        model.config = config
+        model.add_head(config.flag("tie_word_embeddings", True))
+        return model
 
-def _draw(logits: Array, temperature: float, top_k: int | None) -> Array:
-    """One token (..., 1) for each row of logits (..., V)."""
-    if np.isnan(logits).any():
-        raise ValueError("generate: the logits are NaN: the model's training may have diverged")
-    if not temperature:
-        return logits.argmax(axis=-1)[..., None]
-    logits = logits.astype(np.float64)
-    if top_k is not None and top_k < logits.shape[-1]:
-        least = np.partition(logits, -top_k, axis=-1)[..., -top_k, None]
-        logits = np.where(logits < least, -np.inf, logits)
-    totals = softmax(logits / temperature, -1).cumsum(axis=-1)
-    point = random.uniform(totals, (*totals.shape[:-1], 1)) * totals[..., -1:]
-    return (totals <= point).sum(axis=-1, keepdims=True)
+    def stores_transposed(self, path: str) -> bool:
+        return path == "head"  # GPT-2's other matrices are (in, out), as ours are
+
+    def saved_config(self) -> dict[str, Any]:
+        if self.config:
+            return super().saved_config()
+        block = self.blocks[0]  # This model was not loaded, so its layers must tell.
+        known = [name for name, function in ACTIVATIONS.items() if function is block.activation]
+        if not known:
+            raise ValueError(f"save_pretrained: transformers has no name for {block.activation!r}")
+        return {
+            "model_type": "gpt2", "architectures": ["GPT2LMHeadModel"],
+            "vocab_size": self.vocab_size, "n_positions": self.context_size,
+            "n_embd": block.attention.dim, "n_head": block.attention.heads,
+            "n_layer": len(self.blocks), "n_inner": block.fc1.out_size,
+            "activation_function": known[0], "layer_norm_epsilon": self.norm.eps,
+            "bos_token_id": None, "eos_token_id": None,
+        }  # fmt: skip

@@ -1,7 +1,7 @@
 """Model, and the models that are a chain of layers."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from typing import Any
 
@@ -9,6 +9,7 @@ import dezero.functions as F
 from dezero.core.config import using_config
 from dezero.core.variable import Variable
 from dezero.layers import Layer, Linear
+from dezero.layers.state import ForwardState
 from dezero.utils.plot import Picture, plot_dot_graph
 
 
@@ -22,8 +23,12 @@ class Model(Layer):
         # Operations on constants alone record nothing, and would be missing from the picture.
         arrays = [hasattr(x, "shape") and not isinstance(x, Variable) for x in inputs]
         xs = [Variable(x) if array else x for x, array in zip(inputs, arrays, strict=True)]
-        with using_config("enable_backprop", True):
-            return plot_dot_graph(self(*xs), to_file=to_file, **options)
+        restore = ForwardState(self).remember()  # drawing a model must not train its batch norm
+        try:
+            with using_config("enable_backprop", True):
+                return plot_dot_graph(self(*xs), to_file=to_file, **options)
+        finally:
+            restore()
 
 
 class _Chain(Model):
@@ -59,18 +64,54 @@ class _Chain(Model):
 
 
 class Sequential(_Chain):
-    """Calls layers, or plain functions, one after another."""
+    """Calls layers, or plain functions, one after another.
+
+    It can be indexed as a list is. A slice is a Sequential that shares the layers.
+
+    >>> model = Sequential(Linear(8), F.relu, Linear(2))
+    >>> model[-1] = Linear(5)
+    >>> len(model), model[0].out_size, len(model[:-1])
+    (3, 8, 2)
+    """
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
-        for layer in layers:
-            if not callable(layer):
-                raise TypeError(f"Sequential: {layer!r} is not callable; unpack a list with *")
-        self.layers = list(layers)
+        self.layers = _callables(layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        several = isinstance(index, slice)
+        self.layers[index] = _callables(value) if several else _callables([value])[0]
+
+    def __delitem__(self, index: int | slice) -> None:
+        del self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __bool__(self) -> bool:
+        return True  # even if empty: `if model:` asks whether there is one
+
+    def append(self, layer: Callable[..., Any]) -> None:
+        """Add a layer at the end."""
+        self.layers += _callables([layer])
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer(x)
         return x
+
+
+def _callables(layers: Any) -> list[Any]:
+    layers = list(layers)
+    for layer in layers:
+        if not callable(layer):
+            raise TypeError(f"Sequential: {layer!r} is not callable; unpack a list with *")
+    return layers
 
 
 class MLP(_Chain):

@@ -4,19 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import count, pairwise
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple, Self
-
-import numpy as np
 
 import dezero.functions as F
 from dezero.core.variable import Variable
 from dezero.cuda import Array
 from dezero.layers import BatchNorm, Conv2d, Layer, Linear
-from dezero.models import hub
-from dezero.models.model import Model
+from dezero.layers.initializers import check_flag
+from dezero.models import images
+from dezero.models.hub import Checkpoint, Config, Tensor
+from dezero.models.pretrained import Pretrained
 from dezero.models.vgg import BOOK_WEIGHTS, VGG16
-from dezero.transforms import Convert, Image, Normalize, ToArray, as_size
+from dezero.transforms import Image
 from dezero.utils.download import get_file
 
 Widths = tuple[int, ...]
@@ -81,7 +80,7 @@ class Stage(Layer):
         return x
 
 
-class ResNet(Model):
+class ResNet(Pretrained):
     """Images (N, 3, H, W) from `preprocess` to the logits (N, n_classes).
 
     Its layers are `conv1`, `bn1`, the stages `res2` to `res5`, and `fc6`. Predict inside
@@ -96,6 +95,9 @@ class ResNet(Model):
     """
 
     WEIGHTS_PATH = BOOK_WEIGHTS + "resnet{}.npz"
+    SKIPPED = r".*\.num_batches_tracked"
+    CLASSIFIER = r"fc\..*"
+    HEAD_LAYERS = ("fc6",)
 
     def __init__(
         self,
@@ -106,6 +108,7 @@ class ResNet(Model):
     ) -> None:
         if n_layers not in _BLOCKS:
             raise ValueError(f"ResNet: n_layers must be one of {[*_BLOCKS]}, not {n_layers!r}")
+        check_flag("ResNet", "Give the number of classes as n_classes=", pretrained=pretrained)
         bottleneck = n_layers >= 50
         layout = layout or ("book" if bottleneck else "timm")
         if layout not in _LAYOUTS:
@@ -131,6 +134,7 @@ class ResNet(Model):
             setattr(self, f"res{i}", Stage(channels, blocks, 1 if i == 2 else 2, settings))
             channels = blocks[-1][-1]
         self.fc6 = Linear(classes)
+        self.fc6.in_size = channels
 
     def features(self, x: Any) -> Variable:
         """The last feature maps (N, C, H / 32, W / 32)."""
@@ -146,47 +150,56 @@ class ResNet(Model):
     def forward(self, x: Any) -> Variable:
         return self.classify(self.features(x))
 
-    def preprocess(self, image: Image, size: int = 224) -> Array:
-        """A Pillow image as float32 (3, size, size), the way that this layout's weights expect.
+    def preprocess(self, image: Image, size: Any = None) -> Array:
+        """A Pillow image as float32 (3, size, size), the way that the weights expect it.
 
-        The book's is `VGG16.preprocess`. timm's takes the central 95% of the shorter side.
+        The book's is `VGG16.preprocess`. timm's follows the checkpoint's `pretrained_cfg`. The
+        default size is the checkpoint's, or else 224.
         """
         if self.layout == "book":
-            return VGG16.preprocess(image, size)
-        image = Convert("RGB")(image)
-        across, down, half = image.width / 2, image.height / 2, 0.95 * min(image.size) / 2
-        box = across - half, down - half, across + half, down + half
-        x = ToArray()(image.resize(as_size("preprocess", size), box=box)) / 255  # bicubic
-        return Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(x)
+            return VGG16.preprocess(image, 224 if size is None else size)
+        settings = Config(self.config.get("pretrained_cfg", self.config), "pretrained_cfg")
+        return images.as_in_timm(image, settings, size)
 
     @classmethod
     def from_pretrained(cls, source: str | PathLike[str]) -> Self:
-        """A plain ResNet of timm's, such as "timm/resnet18.a1_in1k". It needs the extra `hub`.
+        """A plain ResNet of timm's, such as "timm/resnet18.a1_in1k": see `models.from_pretrained`.
 
-        `source` is a name on the Hugging Face Hub, or a folder that holds `model.safetensors`.
-        The depth, the widths and the number of classes are those of the weights.
+        A folder needs only `model.safetensors`, which gives the depth, widths and classes.
         """
-        folder = Path(source).expanduser()
-        if not folder.is_dir() or (folder / "config.json").exists():
-            _check_config(source, hub.read_config(source))
-        arrays = hub.read_arrays(source)
-        stages = [list(_stored_blocks(arrays, f"layer{i}")) for i in range(1, 5)]
-        ends = [arrays.get(name, 0) for name in ("conv1.weight", "fc.weight")]
-        if not all(stages) or not all(np.ndim(x) for x in ends):
+        return cls.load(Checkpoint(source, needs_config=False))
+
+    @classmethod
+    def change_head(cls, config: Config, head: str | None, n_classes: int | None) -> None:
+        if head is not None:
+            raise ValueError("from_pretrained: a ResNet has only one head: leave head= out")
+        config["num_classes"] = n_classes
+        for key in ("label_names", "label_descriptions"):
+            config.pop(key, None)
+
+    @classmethod
+    def for_checkpoint(cls, checkpoint: Checkpoint, dtype: Any, dropout_ratio: float) -> Self:
+        config = checkpoint.config
+        _check_config(config)
+        tensors = checkpoint.tensors
+        stages = [list(_stored_blocks(tensors, f"layer{i}")) for i in range(1, 5)]
+        ends = [tensors[key].shape for key in ("conv1.weight", "fc.weight") if key in tensors]
+        if not all(stages) or len(ends) < 2 or not all(ends):
             raise ValueError(
-                f"from_pretrained: {source} is not a ResNet in timm's layout, which has the "
+                f"from_pretrained: {config.source} is not a ResNet in timm's layout, which has the "
                 "weights conv1, layer1 to layer4, and fc"
             )
         model = cls.__new__(cls)
-        model._build(len(arrays["conv1.weight"]), stages, len(arrays["fc.weight"]), "timm")
-        model.load_state_dict(
-            {
-                _our_name(name): x.T if name == "fc.weight" else x
-                for name, x in arrays.items()
-                if not name.endswith(".num_batches_tracked")
-            }
-        )
+        model._build(ends[0][0], stages, config.size("num_classes", ends[1][0]), "timm")
+        model.config = config
         return model
+
+    def stored_name(self, path: str) -> str:
+        """`res2/a/bn4` is `layer1.0.downsample.1`."""
+        if match := re.fullmatch(r"res(\d)/(?:a|b(\d+))/(\w+)", path):
+            layer = {"conv4": "downsample.0", "bn4": "downsample.1"}.get(match[3], match[3])
+            return f"layer{int(match[1]) - 1}.{match[2] or 0}.{layer}"
+        return "fc" if path == "fc6" else path
 
 
 class _FixedDepth(ResNet):
@@ -214,37 +227,22 @@ class ResNet152(_FixedDepth):
     n_layers = 152
 
 
-def _check_config(source: Any, config: dict[str, Any]) -> None:
+def _check_config(config: Config) -> None:
     """Variants with another activation, pool or stride have the same weights as a plain ResNet."""
     name = config.get("architecture", config.get("model_type", "resnet"))
-    changes = set(config.get("model_args") or ()) - {
-        "layers",
-        "channels",
-        "num_classes",
-        "in_chans",
-    }
+    shown_by_weights = {"layers", "channels", "num_classes", "in_chans"}
+    changes = set(config.get("model_args") or ()) - shown_by_weights
     if config.get("global_pool", "avg") != "avg":
         changes.add("global_pool")
     if changes or not re.fullmatch(r"(wide_)?resnet\d*(_2)?", str(name)):
         what = f"{name} with its own {', '.join(sorted(changes))}" if changes else name
-        raise ValueError(f"from_pretrained: {source} is a {what}, not a plain ResNet")
+        raise ValueError(f"from_pretrained: {config.source} is a {what}, not a plain ResNet")
 
 
-def _stored_blocks(arrays: Mapping[str, Array], stage: str) -> Iterator[Widths]:
+def _stored_blocks(tensors: Mapping[str, Tensor], stage: str) -> Iterator[Widths]:
     for block in count():
-        filters = [arrays.get(f"{stage}.{block}.conv{i}.weight") for i in (1, 2, 3)]
-        widths = tuple(len(W) for W in filters if W is not None and W.ndim)
+        filters = [tensors.get(f"{stage}.{block}.conv{i}.weight") for i in (1, 2, 3)]
+        widths = tuple(W.shape[0] for W in filters if W is not None and W.shape)
         if len(widths) < 2:
             return
         yield widths
-
-
-def _our_name(name: str) -> str:
-    """`layer1.0.downsample.1.weight` is `res2/a/bn4/gamma`."""
-    path, _, leaf = name.rpartition(".")
-    path = path.replace("downsample.0", "conv4").replace("downsample.1", "bn4")
-    if match := re.fullmatch(r"layer(\d)\.(\d+)\.(.*)", path):
-        path = f"res{int(match[1]) + 1}/{'a' if match[2] == '0' else 'b' + match[2]}/{match[3]}"
-    norm = {"weight": "gamma", "bias": "beta", "running_mean": "avg_mean", "running_var": "avg_var"}
-    leaves = norm if "bn" in path else {"weight": "W", "bias": "b"}
-    return f"{'fc6' if path == 'fc' else path}/{leaves[leaf]}" if leaf in leaves else name

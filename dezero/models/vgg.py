@@ -8,6 +8,7 @@ import dezero.functions as F
 from dezero.core.variable import Variable
 from dezero.cuda import Array
 from dezero.layers import Conv2d, Linear
+from dezero.layers.initializers import check_flag
 from dezero.models.model import Model
 from dezero.transforms import Convert, Image, ToArray, as_size
 from dezero.utils.download import get_file
@@ -28,6 +29,7 @@ class VGG16(Model):
     WEIGHTS_PATH = BOOK_WEIGHTS + "vgg16.npz"
 
     def __init__(self, pretrained: bool = False, n_classes: int = 1000) -> None:
+        check_flag("VGG16", "Give the number of classes as n_classes=", pretrained=pretrained)
         for stage, (channels, depth) in enumerate(_STAGES, 1):
             for i in range(1, depth + 1):
                 setattr(self, f"conv{stage}_{i}", Conv2d(channels, kernel_size=3, pad=1))

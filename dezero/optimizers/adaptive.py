@@ -1,13 +1,17 @@
 """Optimizers that scale each element's step by the history of its gradient."""
 
+import warnings
+
 from dezero.core.variable import Parameter
 from dezero.kernels import updates
-from dezero.optimizers.optimizer import Optimizer, check_hyperparameters
+from dezero.optimizers.checks import check_hyperparameters, refuses_parameters
+from dezero.optimizers.optimizer import Optimizer
 
 
 class AdaGrad(Optimizer):
     """Steps by lr * g / (sqrt(h) + eps), where `h` is the sum of all g² so far."""
 
+    @refuses_parameters
     def __init__(self, lr: float = 0.001, eps: float = 1e-8) -> None:
         super().__init__()
         self.lr, self.eps = lr, eps
@@ -21,6 +25,7 @@ class AdaGrad(Optimizer):
 class RMSprop(Optimizer):
     """Steps by lr * g / (sqrt(v) + eps), where v = rho * v + (1 - rho) * g²."""
 
+    @refuses_parameters
     def __init__(self, lr: float = 0.01, rho: float = 0.99, eps: float = 1e-8) -> None:
         super().__init__()
         self.lr, self.rho, self.eps = lr, rho, eps
@@ -37,10 +42,16 @@ class AdaDelta(Optimizer):
     `v` and `u` are running averages of g² and dx², which decay by `rho`.
     """
 
+    @refuses_parameters
     def __init__(self, rho: float = 0.95, eps: float = 1e-6, lr: float = 1.0) -> None:
         super().__init__()
         self.rho, self.eps, self.lr = rho, eps, lr
         check_hyperparameters(self, rho=True, eps=False, lr=False)
+        if 0 < rho <= 0.1:
+            warnings.warn(
+                f"AdaDelta: rho, usually near 0.95, comes first. For a rate, write lr={rho}",
+                stacklevel=3,
+            )
 
     def update_one(self, param: Parameter) -> None:
         state = self.state_of(param, "v", "u")
@@ -51,14 +62,26 @@ class Adam(Optimizer):
     """Steps by alpha * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + eps).
 
     `m` and `v` are running averages of g and g², and `t` counts each Parameter's own updates.
+    The argument `lr` is another name for `alpha`.
     """
 
     rate_name = "alpha"
 
+    @refuses_parameters
     def __init__(
-        self, alpha: float = 0.001, beta1: float = 0.9, beta2: float = 0.999, eps: float = 1e-8
+        self,
+        alpha: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-8,
+        *,
+        lr: float | None = None,
     ) -> None:
         super().__init__()
+        if lr is not None:
+            if alpha not in (0.001, lr):
+                raise TypeError(f"Adam: lr={lr} is another name for alpha={alpha}: give only one")
+            alpha = lr
         self.t = 0
         self.alpha, self.beta1, self.beta2, self.eps = alpha, beta1, beta2, eps
         check_hyperparameters(self, alpha=False, beta1=True, beta2=True, eps=False)
@@ -78,7 +101,11 @@ class Adam(Optimizer):
 
     def update(self) -> None:
         self.t += 1
-        super().update()
+        try:
+            super().update()
+        except BaseException:
+            self.t -= 1  # a step that a hook refused was not taken
+            raise
 
     def update_one(self, param: Parameter) -> None:
         state = self.state_of(param, "m", "v")
@@ -93,6 +120,7 @@ class AdamW(Optimizer):
     As in PyTorch, and unlike in `Adam`, eps is added after the bias correction of `v`.
     """
 
+    @refuses_parameters
     def __init__(
         self,
         lr: float = 0.001,

@@ -8,26 +8,33 @@ from typing import Any
 import numpy as np
 
 from dezero.core.variable import Parameter
-from dezero.kernels.dtypes import widened
+from dezero.dtypes import widened
 from dezero.kernels.updates import sum_of_squares
-from dezero.optimizers.optimizer import check_hyperparameters, gradient
+from dezero.optimizers.checks import check_hyperparameters
+from dezero.optimizers.optimizer import add_decay, gradient
 
 
 class WeightDecay:
     """Adds rate * p to each gradient: the gradient of the penalty rate / 2 * p²."""
+
+    decays = True
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
         check_hyperparameters(self, rate=False)
 
     def __call__(self, params: list[Parameter]) -> None:
-        for param in params:
-            decayed = gradient(param) + self.rate * param.values()
-            param.grad = decayed.astype(param.dtype, copy=False)
+        add_decay(params, self.rate)
 
 
 class ClipGrad:
-    """Scales all gradients by one factor, so that their joint L2 norm is at most `max_norm`."""
+    """Scales all gradients by one factor, so that their joint L2 norm is at most `max_norm`.
+
+    Attributes:
+        norm: The norm that the latest call found, before clipping: an array with no axes.
+    """
+
+    norm: Any = None
 
     def __init__(self, max_norm: float) -> None:
         if not max_norm >= 0:
@@ -38,7 +45,7 @@ class ClipGrad:
         if not params:
             return
         grads = [gradient(param) for param in params]
-        norm = np.sqrt(sum(sum_of_squares(g) for g in grads))
+        self.norm = norm = np.sqrt(sum(sum_of_squares(g) for g in grads))
         scale = np.minimum(self.max_norm / (norm + 1e-6), 1.0)
         for param, g in zip(params, map(widened, grads), strict=True):
             param.grad = (g * scale.astype(g.dtype)).astype(param.dtype, copy=False)
@@ -56,7 +63,10 @@ class FreezeParam:
                 )
         self.layers = layers
 
+    def params(self) -> list[Parameter]:
+        """The Parameters that it freezes."""
+        return [p for x in self.layers for p in ([x] if isinstance(x, Parameter) else x.params())]
+
     def __call__(self, params: list[Parameter]) -> None:
-        for layer in self.layers:
-            for param in [layer] if isinstance(layer, Parameter) else layer.params():
-                param.cleargrad()
+        for param in self.params():
+            param.cleargrad()

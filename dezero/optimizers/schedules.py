@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dezero.optimizers.optimizer import Schedule, check_hyperparameters
+from dezero.optimizers.checks import check_hyperparameters
+from dezero.optimizers.optimizer import Schedule
 
 
 class WarmUp:
@@ -61,6 +62,8 @@ class StepDecay:
 
 
 def _positive(what: str, steps: int) -> int:
+    if hasattr(steps, "set_schedule"):
+        raise TypeError(f"{what} cannot be an optimizer: call optimizer.set_schedule(schedule)")
     if not steps > 0:
         raise ValueError(f"{what} must be a positive number of updates, not {steps}")
     return steps

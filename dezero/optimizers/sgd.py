@@ -2,12 +2,14 @@
 
 from dezero.core.variable import Parameter
 from dezero.kernels import updates
-from dezero.optimizers.optimizer import Optimizer, check_hyperparameters
+from dezero.optimizers.checks import check_hyperparameters, refuses_parameters
+from dezero.optimizers.optimizer import Optimizer
 
 
 class SGD(Optimizer):
     """p -= lr * g."""
 
+    @refuses_parameters
     def __init__(self, lr: float = 0.01) -> None:
         super().__init__()
         self.lr = lr
@@ -20,6 +22,7 @@ class SGD(Optimizer):
 class MomentumSGD(Optimizer):
     """v = momentum * v - lr * g, then p += v."""
 
+    @refuses_parameters
     def __init__(self, lr: float = 0.01, momentum: float = 0.9) -> None:
         super().__init__()
         self.lr, self.momentum = lr, momentum

@@ -1,13 +1,15 @@
 """The record of a run."""
 
 import csv
+import io
 import json
 from pathlib import Path
 from typing import Any
 
 from dezero import optional
 from dezero.distributed import rank
-from dezero.utils.storage import PathLike
+from dezero.utils.figures import add_fonts, save_figure
+from dezero.utils.storage import PathLike, atomic_write
 
 VALIDATION = "val_"
 """What the name of a figure starts with when it was measured on the validation data."""
@@ -36,12 +38,14 @@ class History(dict[str, list[float]]):
         suffix = Path(path).suffix.lower()
         if suffix not in (".csv", ".json"):
             raise ValueError(f"History.save: the name must end in .csv or .json, unlike {path}")
+        text = io.StringIO()
+        if suffix == ".json":
+            json.dump(self, text, ensure_ascii=False)
+        else:
+            csv.writer(text).writerows([list(self), *zip(*self.values(), strict=True)])
         if rank() == 0:
-            with open(path, "w", newline="", encoding="utf-8") as file:
-                if suffix == ".json":
-                    json.dump(self, file)
-                else:
-                    csv.writer(file).writerows([list(self), *zip(*self.values(), strict=True)])
+            with atomic_write(path) as file:
+                file.write(text.getvalue().encode())
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A matplotlib Figure with a panel for the loss and for each metric, saved at `path`."""
@@ -61,5 +65,7 @@ class History(dict[str, list[float]]):
             axes.xaxis.get_major_locator().set_params(integer=True)
             axes.legend()
         if path is not None and rank() == 0:
-            figure.savefig(path)
+            save_figure(figure, path)
+        else:
+            add_fonts(figure)
         return figure

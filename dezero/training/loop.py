@@ -2,26 +2,29 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import dezero.functions as F
-from dezero import compiler, cuda
-from dezero.core.config import no_grad
-from dezero.core.variable import Variable
+from dezero import cuda
 from dezero.dataloaders import DataLoader
 from dezero.distributed import DataParallel, rank, size, synchronize, total
+from dezero.distributed.weights import on_gpu
 from dezero.layers import Layer
-from dezero.optimizers import Adam, Optimizer
-from dezero.training.batches import as_loader, batches, sharded
-from dezero.training.checkpoints import load_checkpoint, save_checkpoint
+from dezero.layers.state import ForwardState
+from dezero.optimizers import Adam, MovingAverage, Optimizer
+from dezero.training.batches import Stream, as_loader, batches, sharded
+from dezero.training.changes import Settings
+from dezero.training.checkpoints import load_checkpoint, restore, save_checkpoint
 from dezero.training.history import VALIDATION, History
-from dezero.training.inference import Metrics, Score, evaluate, means, named_metrics, weighted
-from dezero.utils.storage import MAX_BYTES, PathLike
+from dezero.training.inference import BATCH_SIZE, Metrics, Score, evaluate, means, named_metrics
+from dezero.training.inputs import Example
+from dezero.training.step import NotFinite, Step
+from dezero.utils.storage import MAX_BYTES, PathLike, user_path
 
 
 def fit(
@@ -32,9 +35,11 @@ def fit(
     epochs: int = 1,
     validation: Any = None,
     *,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     shuffle: bool = True,
     metrics: Metrics = (),
+    accumulate: int = 1,
+    average: MovingAverage | None = None,
     patience: int | None = None,
     min_delta: float = 0.0,
     checkpoint: PathLike | None = None,
@@ -53,49 +58,72 @@ def fit(
 
     Args:
         model: The Layer to train.
-        data: A Dataset, a DataLoader, or a pair of arrays `(x, t)`.
+        data: A Dataset, a DataLoader, arrays such as `(x, t)`, an iterable of batches, or a
+            function that returns one. A batch's last field, or the one named "label", is `t`.
+            A tuple of inputs is spread, and a dict goes by keyword.
         loss: `loss(model(x), t)` gives the mean over a batch.
         optimizer: Adam by default. It is set up on `model` unless it has been set up already.
         epochs: How many passes to make, counting those in the checkpoint.
         validation: Data, in the same forms, to evaluate on after each epoch.
-        batch_size: Samples in a batch, over all ranks together. A DataLoader keeps its own.
+        batch_size: Samples in a batch, over all ranks together; 32 by default. A DataLoader keeps
+            its own.
         shuffle: Draw a new order for each epoch. A DataLoader keeps its own setting.
         metrics: Functions like `loss` to record as well, in a list or a dict.
+        accumulate: Update once for so many batches, as if they were one large batch.
+        average: A MovingAverage to update after each step. Validation scores its weights.
         patience: Stop after this many epochs without a better validation loss (or training
             loss, without `validation`). The model is left with the weights of its best epoch.
         min_delta: How much lower a loss must be to count as better.
         checkpoint: A file to save the run to after each epoch. If it exists, the run resumes.
         checkpoint_every: Also save after each so many batches.
         on_epoch: Called with the history after each epoch, on every rank.
-        compile: Run the forward and backward passes through `dezero.compile`.
+        compile: Run the forward and backward passes and the update through `dezero.compile`.
         progress: Show a progress bar.
 
     Raises:
-        FloatingPointError: If a loss or a weight is NaN or infinite. The checkpoint is kept.
+        FloatingPointError: If a loss, a gradient or a weight is NaN or infinite. The checkpoint
+            is kept.
     """
     from tqdm import tqdm  # slow to import
 
     _check_counts(
-        epochs=(epochs, 0), patience=(patience, 1), checkpoint_every=(checkpoint_every, 1)
+        epochs=(epochs, 0),
+        accumulate=(accumulate or 0, 1),
+        patience=(patience, 1),
+        checkpoint_every=(checkpoint_every, 1),
     )
     if checkpoint_every is not None and checkpoint is None:
         raise ValueError("fit: checkpoint_every needs a file to save to: pass checkpoint=")
     if not callable(loss):
         raise TypeError(f"fit: loss is a function, such as F.mean_squared_error, not {loss!r}")
     optimizer = _set_up(model, Adam() if optimizer is None else optimizer)
-    loader = sharded(as_loader("fit", data, batch_size, shuffle))
+    _set_up_average(optimizer, average)
+    if epochs > 1 and any(_runs_once(x) for x in (data, validation)):
+        raise TypeError(
+            "fit: a generator gives its batches only once. For several epochs, pass the function "
+            "that makes it"
+        )
+    loader = sharded(as_loader("fit", data, batch_size, 32, shuffle))
     if validation is not None:
-        validation = as_loader("fit's validation", validation, loader.batch_size, False)
+        usual = BATCH_SIZE if isinstance(loader, Stream) else loader.batch_size
+        validation = as_loader("fit's validation", validation, batch_size, usual, False)
         validation = sharded(validation)
-    run = _Run(model, optimizer, loader, loss, named_metrics(metrics), checkpoint)
+    run = _Run(model, optimizer, average, loader, loss, named_metrics(metrics), checkpoint)
     run.start(validated=validation is not None, compiled=compile)
     run.resume()
-    state, steps, hidden = run.state, epochs * len(loader), not progress or rank() > 0
-    with tqdm(total=steps, initial=state.step, unit="batch", disable=hidden) as bar:
+    state, steps, hidden = run.state, epochs * len(loader) or None, not progress or rank() > 0
+    # Without tqdm's watching thread, a loader's workers can start by the quick way, a fork.
+    progress_bar = type("ProgressBar", (tqdm,), {"monitor_interval": 0})
+    with progress_bar(
+        total=steps, initial=state.step, unit="batch", miniters=1, disable=hidden
+    ) as bar:
         while state.epoch < epochs and not state.stalled(patience):
             bar.set_description(f"epoch {state.epoch + 1}/{epochs}", refresh=False)
-            run.train_epoch(bar, checkpoint_every)
-            run.finish_epoch(validation, None if patience is None else min_delta)
+            with closing(batches(loader, model)) as examples:
+                run.train_epoch(examples, bar, accumulate, checkpoint_every)
+            run.check_weights()
+            with nullcontext() if average is None else average.applied():
+                run.finish_epoch(validation, None if patience is None else min_delta)
             bar.set_postfix_str(run.latest(), refresh=False)
             if on_epoch is not None:
                 on_epoch(state.history)
@@ -105,6 +133,10 @@ def fit(
         state.history.best_epoch = state.best_epoch
         state.history.stopped_early = state.epoch < epochs
     return state.history
+
+
+def _runs_once(data: Any) -> bool:
+    return isinstance(data, Iterator) and not hasattr(data, "__len__")
 
 
 def _check_counts(**counts: tuple[Any, int]) -> None:
@@ -117,7 +149,7 @@ def _check_counts(**counts: tuple[Any, int]) -> None:
 def _set_up(model: Layer, optimizer: Any) -> Any:
     if not isinstance(model, Layer):
         raise TypeError(f"fit: the model must be a Layer, not {type(model).__name__}")
-    if not isinstance(optimizer, Optimizer | DataParallel):
+    if not isinstance(optimizer, Optimizer | DataParallel) or isinstance(optimizer, MovingAverage):
         raise TypeError(
             f"fit: the optimizer must be an instance, such as Adam(), not {optimizer!r}"
         )
@@ -131,18 +163,26 @@ def _set_up(model: Layer, optimizer: Any) -> Any:
     return DataParallel(optimizer) if size() > 1 and isinstance(optimizer, Optimizer) else optimizer
 
 
+def _set_up_average(optimizer: Any, average: Any) -> None:
+    if average is not None and not isinstance(average, MovingAverage):
+        raise TypeError(f"fit: average must be such as MovingAverage(0.999), not {average!r}")
+    if average is not None and average.target is None:
+        average.setup(optimizer.target)
+
+
 @dataclass
 class _State:
     """What `fit` itself keeps in a checkpoint."""
 
     columns: list[str]
-    sums: Any  # of this epoch's `weighted` rows
+    sums: Any  # of this epoch's `weighted` batches
     history: History = field(default_factory=History)
     epoch: int = 0  # how many are finished
     step: int = 0
     best_loss: float = math.inf
     best_weights: dict[str, Any] | None = None
     best_epoch: int | None = None
+    changes: dict[str, Any] = field(default_factory=dict)  # see `Settings`
 
     def stalled(self, patience: int | None) -> bool:
         return bool(patience and self.best_epoch and self.epoch - self.best_epoch >= patience)
@@ -152,30 +192,41 @@ class _State:
 class _Run:
     model: Layer
     optimizer: Any
+    average: MovingAverage | None
     loader: DataLoader
     loss: Score
     metrics: dict[str, Score]
     path: PathLike | None
     state: _State = field(init=False)
-    gradients: Callable[..., Any] = field(init=False)
+    step: Step = field(init=False)
+    settings: Settings = field(init=False)
 
     def start(self, validated: bool, compiled: bool) -> None:
         names = ["loss", *self.metrics]
         columns = names + [VALIDATION + name for name in names if validated]
-        self.state = _State(columns, np.zeros(1 + len(names)))
-        # The update stays outside, so that the loss is checked, and ranks exchange, before it.
-        step = _gradient_step(self.model, self.optimizer.target, self.loss, bool(self.metrics))
-        self.gradients = compiler.compile(step) if compiled else step
+        self.state = _State(columns, np.zeros((2, len(names))))
+        self.step = Step(
+            self.model, self.optimizer, self.loss, self.metrics, self.average, compiled
+        )
+
+    def parts(self) -> dict[str, Any]:
+        """What the checkpoint holds. The optimizer may also train Parameters of the loss."""
+        own, others = set(self.model.params()), Layer()
+        vars(others)["held"] = held = [p for p in self.optimizer.target.params() if p not in own]
+        parts = {"model": self.model, "optimizer": self.optimizer, "loader": self.loader}
+        parts |= {} if self.average is None else {"average": self.average}
+        return parts | ({"others": others} if held else {})
 
     def resume(self) -> None:
         if self.path is None:
             return
-        folder = Path(self.path).parent
+        self.path = user_path(self.path)
+        self.settings = Settings(self.model, self.optimizer, self.loader, self.loss)
         if os.path.isdir(self.path):
             raise IsADirectoryError(
                 f"fit: checkpoint must name a file, but {self.path} is a folder"
             )
-        folder.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         if not (found := total(os.path.exists(self.path))):
             return
         if found < size():
@@ -186,35 +237,45 @@ class _Run:
             raise ValueError(f"fit: {self.path} is from a loop of your own: use load_checkpoint")
         if saved["columns"] != (columns := self.state.columns):
             raise ValueError(f"fit: {self.path} records {saved['columns']}, this run {columns}")
-        load_checkpoint(self.path, self.model, self.optimizer, self.loader, max_bytes=limit)
-        self.state = _State(**saved | {"history": History(saved["history"])})
+        self.state = state = _State(**saved | {"history": History(saved["history"])})
+        if state.sums.ndim == 1:  # version 1 kept one count, in front of the sums
+            state.sums = np.stack(np.broadcast_arrays(state.sums[1:], state.sums[0]))
+        self.settings.replay(state.changes, on_gpu(self.model))
+        restore(self.path, self.parts(), limit, for_fit=True)
 
-    def train_epoch(self, bar: Any, save_every: int | None) -> None:
-        state, latest = self.state, self.latest(VALIDATION)
-        for x, t, samples in batches(self.loader, self.model):
-            state.sums += self.train_batch(x, t, samples)
-            state.step += 1
-            if save_every and state.step % save_every == 0:
-                self.save()
-            bar.set_postfix_str(f"loss={state.sums[1] / state.sums[0]:.4g} {latest}", refresh=False)
-            bar.update()
+    def train_epoch(
+        self, examples: Iterator[Example], bar: Any, accumulate: int, save_every: int | None
+    ) -> None:
+        state, step, loader = self.state, self.step, self.loader
+        latest, carried, number = self.latest(VALIDATION), ForwardState(self.model), 0
 
-    def train_batch(self, x: Any, t: Any, samples: int) -> Any:
-        loss, y = self.gradients(x, t)
-        scores = {"loss": loss}
-        if self.metrics:
-            with no_grad():
-                scores |= {name: metric(y, t) for name, metric in self.metrics.items()}
-        row = total(weighted(scores, samples))
-        if not math.isfinite(row[1]):
-            batch = self.state.step - self.state.epoch * len(self.loader) + 1
-            self.stop(f"the loss of batch {batch} is {row[1]}")
-        self.optimizer.update()
-        return row
+        def record(sums: Any) -> None:
+            state.sums += sums
+            state.step += step.batches
+
+        try:
+            for example in examples:
+                number, before = loader.iteration, state.step
+                step.add(example, carried, number)
+                if step.batches == accumulate or number == len(loader):
+                    step.update(number, record)
+                    if save_every and state.step // save_every > before // save_every:
+                        self.save()
+                loss = state.sums[0, 0] / (state.sums[1, 0] or 1)
+                bar.set_postfix_str(f"loss={loss:.4g} {latest}", refresh=False)
+                bar.update()
+            if step.batches:  # the end of an iterable that has no length
+                step.update(number, record)
+        except BaseException as error:
+            # A checkpoint that the caller now saves must not skip the batches of this step.
+            loader.iteration = max(loader.iteration - step.batches, 0)
+            step.abandon()
+            if isinstance(error, NotFinite):
+                self.stop(str(error))
+            raise
 
     def finish_epoch(self, validation: DataLoader | None, min_delta: float | None) -> None:
         state = self.state
-        self.check_weights()
         synchronize(self.model)  # each rank has gathered running statistics of its own
         row = means(["loss", *self.metrics], state.sums)
         watched = row["loss"]
@@ -239,12 +300,11 @@ class _Run:
     def save(self) -> None:
         if self.path is not None:
             self.check_weights()
-            save_checkpoint(
-                self.path, self.model, self.optimizer, self.loader, fit=vars(self.state)
-            )
+            self.state.changes = self.settings.changed(self.state.changes)
+            save_checkpoint(self.path, **self.parts(), fit=vars(self.state))
 
     def check_weights(self) -> None:
-        """A finite loss can have a NaN gradient, which must not replace a good checkpoint."""
+        """An update can overflow, and such weights must not replace a good checkpoint."""
         for name, param in self.model.named_params():
             if param._grad is not None and not np.isfinite(param.data).all():
                 self.stop(f"an update made {name} NaN or infinite")
@@ -253,23 +313,4 @@ class _Run:
         raise FloatingPointError(
             f"fit: stopped in epoch {self.state.epoch + 1}, as {reason}. Look for NaN or unscaled "
             "values in the data, lower the learning rate, or add the hook ClipGrad"
-        )
-
-
-def _gradient_step(model: Layer, target: Any, loss: Score, keep_y: bool) -> Callable[..., Any]:
-    def step(x: Any, t: Any) -> tuple[Variable, Any]:
-        y = model(x)
-        value = loss(y, t)
-        if not isinstance(value, Variable) or not value.requires_grad:
-            raise TypeError(
-                "fit: the loss must be a Variable that depends on the model's Parameters. "
-                "Is every layer frozen, or does the loss leave the graph through .data?"
-            )
-        model.cleargrads()
-        if target is not model:  # it may also train a Parameter of the loss
-            for param in target.params():
-                param.cleargrad()
-        value.backward()
-        return value, y if keep_y else None
-
-    return step
+        ) from None

@@ -7,14 +7,19 @@ import copy
 import inspect
 import json
 import random
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dezero import cuda
+from dezero.core.variable import Parameter
 from dezero.dataloaders import DataLoader
+from dezero.dtypes import is_supported
 from dezero.layers import Layer
+from dezero.layers.state import ForwardState
 from dezero.optimizers import CosineDecay, Optimizer, StepDecay, WarmUp
 from dezero.training.encoding import is_data
 
@@ -44,7 +49,7 @@ def state_of(part: Any) -> Any:
                 "class": type(part).__name__,
                 "attributes": _data_attributes(part, skip=(*_NOT_STATE, *by_id)),
                 "by_id": by_id,
-                "hooks": [(type(hook).__name__, _numbers_of(hook)) for hook in part.hooks],
+                "hooks": [(type(hook).__name__, numbers_of(hook)) for hook in part.hooks],
                 "schedule": _describe(part.rate_schedule),
             }
         case DataLoader():
@@ -78,11 +83,69 @@ def _optimizer_restorer(optimizer: Optimizer, state: Any) -> Callable[[], None]:
     def restore() -> None:
         vars(optimizer).update(attributes)
         optimizer.restore_ids(by_id)
-        for hook, (name, numbers) in zip(optimizer.hooks, state.get("hooks", ()), strict=False):
-            if numbers and type(hook).__name__ == name:
-                vars(hook).update(numbers)
+        saved = list(state.get("hooks", ()))
+        for hook in optimizer.hooks:
+            kinds = [kind for kind, _ in saved]
+            if type(hook).__name__ in kinds:
+                _set_numbers(hook, saved.pop(kinds.index(type(hook).__name__))[1])
+        described, part = state["schedule"], schedule
+        while described is not None:
+            _set_numbers(part, described.get("numbers", {}))
+            described, part = described.get("then"), getattr(part, "then", None)
 
     return restore
+
+
+def _set_numbers(holder: Any, numbers: dict[str, Any]) -> None:
+    getattr(holder, "__dict__", {}).update(numbers)
+
+
+def check_hooks(optimizer: Optimizer, state: Any) -> None:
+    """Warn if the saved optimizer had hooks that this one lacks."""
+    present = Counter(type(hook).__name__ for hook in optimizer.hooks)
+    if missing := Counter(kind for kind, _ in state.get("hooks", ())) - present:
+        warnings.warn(
+            f"load_checkpoint: the saved optimizer had the hooks {list(missing)}, and this one "
+            "has not. Code is not saved: call add_hook before loading",
+            stacklevel=4,
+        )
+
+
+def progress_of(model: Layer) -> dict[str, Any]:
+    """What training, but not prediction, needs to know of a model besides its weights."""
+    recurrent = ForwardState(model).recurrent
+    return {
+        "frozen": [name for name, param in model.named_params() if not param.requires_grad],
+        "recurrent": {path: getattr(*place) for path, place in recurrent.items()},
+    }
+
+
+def progress_restorer(model: Layer, progress: Any) -> Callable[[], None]:
+    """A function that gives back to `model` what `progress_of` found."""
+    frozen, states = set(progress["frozen"]), progress["recurrent"]
+    params = dict(model.named_params())
+    if thawed := [k for k, param in params.items() if not param.requires_grad and k not in frozen]:
+        warnings.warn(
+            f"load_checkpoint: {thawed[0]} is frozen here but was not in the saved run, so it will "
+            "be trained. To keep it frozen, call freeze() after loading",
+            stacklevel=4,
+        )
+
+    def restore() -> None:
+        for name, param in params.items():
+            set_trained(param, name not in frozen)
+        for path, (layer, name) in ForwardState(model).recurrent.items():
+            setattr(layer, name, states.get(path))
+
+    return restore
+
+
+def set_trained(param: Parameter, trained: bool) -> None:
+    """Freeze or unfreeze one Parameter, so that its layer's `unfreeze` still works."""
+    holder = Layer()
+    vars(holder)["param"] = param
+    (holder.unfreeze if trained else holder.freeze)()
+    param.requires_grad = trained
 
 
 def _data_attributes(x: Any, skip: tuple[str, ...]) -> dict[str, Any]:
@@ -90,18 +153,23 @@ def _data_attributes(x: Any, skip: tuple[str, ...]) -> dict[str, Any]:
     return {name: v for name, v in vars(x).items() if name not in skip and is_data(v)}
 
 
-def _numbers_of(hook: Any) -> dict[str, Any]:
-    """A hook's rates and counts. What else it holds, such as layers, is the program's to supply."""
-    held = {} if inspect.isroutine(hook) else getattr(hook, "__dict__", {})
-    kinds = (int, float, np.number, np.ndarray)
-    return {name: v for name, v in held.items() if isinstance(v, kinds) or cuda.is_cupy(v)}
+def numbers_of(holder: Any) -> dict[str, Any]:
+    """An object's rates, counts and arrays. What else it holds is the program's to supply."""
+    held = {} if inspect.isroutine(holder) else getattr(holder, "__dict__", {})
+    return {name: value for name, value in held.items() if _is_numeric(value)}
+
+
+def _is_numeric(x: Any) -> bool:
+    if type(x) is np.ndarray or cuda.is_cupy(x):
+        return is_supported(x.dtype)
+    return type(x) in (bool, int, float) or isinstance(x, np.number)
 
 
 def _describe(schedule: Any) -> dict[str, Any] | None:
     if schedule is None:
         return None
     if type(schedule) not in _SCHEDULES.values():
-        return {"class": None}
+        return {"class": None, "numbers": numbers_of(schedule)}
     settings, then = _data_attributes(schedule, skip=("then",)), getattr(schedule, "then", None)
     return {"class": type(schedule).__name__, "settings": settings, "then": _describe(then)}
 

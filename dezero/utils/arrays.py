@@ -7,7 +7,7 @@ import numpy as np
 from dezero import cuda
 from dezero.core.variable import raw
 from dezero.cuda import Array
-from dezero.functions.arguments import kept_shape
+from dezero.functions.arguments import keepdims_shape
 from dezero.kernels import softmax
 
 
@@ -20,7 +20,7 @@ def reshape_sum_backward(gy: Any, x_shape: tuple[int, ...], axis: Any, keepdims:
     """Give the gradient of a sum the axes that the sum removed, so that it broadcasts to x."""
     if keepdims or axis is None or not x_shape:
         return gy
-    return gy.reshape(kept_shape(x_shape, axis))
+    return gy.reshape(keepdims_shape(x_shape, axis))
 
 
 def max_backward_shape(x: Any, axis: Any) -> list[int]:
@@ -29,7 +29,7 @@ def max_backward_shape(x: Any, axis: Any) -> list[int]:
     >>> max_backward_shape(np.zeros((2, 3, 4)), (0, -1))
     [1, 3, 1]
     """
-    return list(kept_shape(x.shape, axis))
+    return list(keepdims_shape(x.shape, axis))
 
 
 def array_equal(a: Any, b: Any) -> bool:

@@ -1,5 +1,6 @@
 """A computation graph as text in Graphviz's DOT language."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ MAX_LABEL = 500
 MAX_SHOWN = 12
 """An array with more elements is shown by its range and its mean."""
 
+# Control codes but the line break, and what is no character at all.
+_UNDRAWABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 _SHADES = ("#f6f6f6", "#e9edf2")  # of nested layers, in turn
 
 
@@ -103,5 +106,5 @@ def _text(label: str) -> str:
     """`label` so that Graphviz shows it as it is: no escapes, entities or HTML are read in it."""
     import graphviz
 
-    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in label)
+    shown = _UNDRAWABLE.sub(lambda match: ascii(match[0])[1:-1], label)
     return graphviz.nohtml(graphviz.escape(shown.replace("&", "&amp;")).replace("\n", r"\n"))

@@ -1,16 +1,18 @@
 """Fetches files into the cache."""
 
 import importlib
-import os
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from dezero.home import home_folder
+from dezero.utils.storage import user_path
 
 
 def cache_folder() -> Path:
     """`utils.cache_dir` if a program has assigned it, else `$DEZERO_HOME`, else `~/.dezero`."""
     assigned = vars(sys.modules["dezero.utils"]).get("cache_dir")
-    return Path(assigned or os.environ.get("DEZERO_HOME") or "~/.dezero").expanduser().absolute()
+    return user_path(assigned).absolute() if assigned else home_folder()
 
 
 def get_file(url: str, file_name: str | None = None, sha256: str | None = None) -> str:
@@ -27,7 +29,7 @@ def get_file(url: str, file_name: str | None = None, sha256: str | None = None) 
     name = file_name or urlsplit(url).path.rpartition("/")[2]
     if name in ("", ".", ".."):
         raise ValueError(f"get_file: {url} does not end in a file name: pass file_name")
-    path = cache_folder() / name
+    path = cache_folder() / user_path(name)
     pooch = importlib.import_module("pooch")  # slow to import
     try:
         pooch.retrieve(url, sha256, path.name, path.parent, progressbar=True)

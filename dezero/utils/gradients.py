@@ -1,14 +1,17 @@
-"""Checks derivatives against central differences, taken in float64."""
+"""Checks derivatives against central differences, taken in double precision."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from dezero import cuda
-from dezero.core.backward import backpropagate
+from dezero import cuda, dtypes
+from dezero.core.backward import BackwardPass
 from dezero.core.config import using_config
+from dezero.core.node import Node
+from dezero.core.operands import unit_gradient
 from dezero.core.variable import Variable, as_operand, raw
 from dezero.cuda import Array
 
@@ -17,6 +20,8 @@ _STEP = 1e-4
 
 def numerical_grad(f: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Array:
     """The gradient of `f(x, *args, **kwargs).sum()`, where `f` is given `x` as an array.
+
+    For a complex `x` it is dL/dRe + i dL/dIm. The result of `f` must be real.
 
     >>> numerical_grad(lambda x: x**2, np.array([1, 3])).round(6)
     array([2., 6.])
@@ -38,15 +43,17 @@ def gradient_check(
     The outputs get random weights, which exposes a backward that ignores or shuffles its incoming
     gradient. `x` and every `.grad` are left as they were. A failure prints the worst element.
     """
+    if not isinstance(x, Variable):
+        x = as_operand(x).copy()  # where `f` also uses the array itself, that is a constant
     with _widened(x) as wide, using_config("enable_backprop", True):
         run = _repeatable(f, wide, *args, **kwargs)
         ys, generator = run(), np.random.default_rng(0)
-        weights = [wide.array_module.asarray(generator.uniform(0.5, 1.5, y.shape)) for y in ys]
-        seeds: dict[Variable, Array] = {}
+        weights = [wide.array_module.asarray(_random_weights(y, generator)) for y in ys]
+        seeds: dict[Node, Array] = {}
         for y, weight in zip(ys, weights, strict=True):
             if isinstance(y, Variable):
-                seeds[y] = seeds[y] + weight if y in seeds else weight
-        gx = backpropagate(seeds, targets=[wide]).get(wide)
+                seeds[y._node] = seeds.get(y._node, 0) + weight
+        gx = BackwardPass(ends=[wide._node]).run(seeds).get(wide._node)
         want = cuda.as_numpy(_differences(run, wide.data, weights))
     got = np.zeros_like(want) if gx is None else cuda.as_numpy(gx)
     wrong = ~np.isclose(got, want, rtol, atol)
@@ -60,24 +67,35 @@ def gradient_check(
     return not wrong.any()
 
 
+def _random_weights(y: Any, generator: np.random.Generator) -> Array:
+    weights = generator.uniform(0.5, 1.5, y.shape)
+    if dtypes.is_complex(y.dtype):
+        return weights + 1j * generator.uniform(0.5, 1.5, y.shape)
+    return weights
+
+
+def _double(x: Array) -> Any:
+    return np.complex128 if dtypes.is_complex(x.dtype) else np.float64
+
+
 @contextmanager
 def _widened(x: Any) -> Iterator[Variable]:
-    """`x` as a differentiable float64 Variable.
+    """`x` as a differentiable Variable in double precision.
 
     A Variable is changed and restored, not copied, as `f` may reach it through a model. For the
-    same reason a float64 array is used itself.
+    same reason such an array is used itself.
     """
     if not isinstance(x, Variable):
         x = as_operand(x)
-        usable = x.dtype == np.float64 and getattr(x.flags, "writeable", True)
-        yield Variable(x if usable else x.astype(np.float64))
+        usable = x.dtype == _double(x) and getattr(x.flags, "writeable", True)
+        yield Variable(x if usable else x.astype(_double(x)))
         return
     before = x.values(), x.requires_grad
-    x._data, x.requires_grad = before[0].astype(np.float64), True
+    x._raw, x.requires_grad = before[0].astype(_double(x)), True
     try:
         yield x
     finally:
-        x._data, x.requires_grad = before
+        x._raw, x.requires_grad = before
 
 
 def _repeatable(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[[], list[Any]]:
@@ -94,15 +112,17 @@ def _repeatable(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable
 
 def _differences(run: Callable[[], list[Any]], x: Array, weights: Sequence[Any] | None) -> Array:
     gx = np.zeros_like(x)
-    for index in np.ndindex(x.shape):
-        value, sides = float(x[index]), []
+    directions = (1, 1j) if dtypes.is_complex(x.dtype) else (1,)
+    for index, direction in itertools.product(np.ndindex(x.shape), directions):
+        value, sides = x[index].item(), []
         step = max(_STEP, abs(value) * 1e-9)  # a smaller one would be lost in rounding
         try:
-            for moved in value + step, value - step:
+            for moved in value + step * direction, value - step * direction:
                 x[index] = moved
-                sides.append([raw(y).astype(np.float64) for y in run()])  # y may be a view of x
+                sides.append([raw(y).astype(_double(y)) for y in run()])  # y may be a view of x
         finally:
             x[index] = value
-        for above, below, weight in zip(*sides, weights or [1] * len(sides[0]), strict=True):
-            gx[index] += ((above - below) * weight).sum() / (2 * step)
+        weights = weights or list(map(unit_gradient, sides[0]))
+        for above, below, weight in zip(*sides, weights, strict=True):
+            gx[index] += ((above - below) * weight.conj()).sum().real / (2 * step) * direction
     return gx

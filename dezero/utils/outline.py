@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dezero.core import trees
+from dezero import trees
 from dezero.core.function import Function
 from dezero.core.variable import Parameter, Variable
 
@@ -29,7 +29,9 @@ def nodes_behind(outputs: Iterable[Variable]) -> tuple[list[Variable], list[Func
         function = pending.pop().creator
         if function is not None and id(function) not in functions:
             functions[id(function)] = function
-            variables.update(dict.fromkeys((*function.live_outputs(), *function.inputs)))
+            variables.update(
+                dict.fromkeys((*map(Variable.of, function.live_results()), *function.inputs))
+            )
             pending.extend(function.inputs)
     return list(variables), list(functions.values())
 
@@ -79,7 +81,7 @@ class Outline:
                 home.members.append(f)
             inputs = [x for x in f.inputs if not (home.folded and homes.get(id(x.creator)) is home)]
             edges: list[tuple[Any, Any]] = [(x, step) for x in inputs if x in shown]
-            edges += [(step, y) for y in f.live_outputs() if y in shown]
+            edges += [(step, y) for y in map(Variable.of, f.live_results()) if y in shown]
             self.edges += [(a, b) for a, b in edges if (id(a), id(b)) not in seen]
             if home.folded:
                 seen.update((id(a), id(b)) for a, b in edges)

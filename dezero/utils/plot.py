@@ -4,13 +4,13 @@ import shutil
 from collections import defaultdict
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from dezero.optional import require
 from dezero.utils.dot import as_dot
 from dezero.utils.outline import Outline
+from dezero.utils.storage import PathLike, atomic_write, user_path
 
 MAX_NODES = 3000
 """The most Variables and Functions that `plot_dot_graph` lays out by default."""
@@ -41,7 +41,7 @@ class Picture:
 def plot_dot_graph(
     output: Any,
     verbose: bool = True,
-    to_file: str | PathLike[str] = "graph.png",
+    to_file: PathLike = "graph.png",
     max_nodes: int = MAX_NODES,
     *,
     values: bool = False,
@@ -62,7 +62,7 @@ def plot_dot_graph(
         group: Draw a box around what each layer did.
         depth: Group, and open only this many levels of layers. Each deeper layer is one node.
     """
-    path = Path(to_file).expanduser()
+    path = user_path(to_file)
     kind = path.suffix.lower()[1:]
     if kind not in _FORMATS:
         raise ValueError(f"plot_dot_graph: {path.name!r} must end in .{', .'.join(_FORMATS)}")
@@ -78,7 +78,8 @@ def plot_dot_graph(
     source = f"{head}\n{_layout_options(outline, kind)}\n{body}"
     content = text.encode() if as_text else render(source, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    with atomic_write(path) as file:
+        file.write(content)
     return Picture(path, source, content, count <= max_nodes)
 
 

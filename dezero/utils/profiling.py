@@ -1,7 +1,7 @@
 """Time and memory by operation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
@@ -11,6 +11,7 @@ from dezero import cuda
 from dezero.core.config import Observer, observing
 from dezero.core.variable import raw
 from dezero.core.versions import owner_of
+from dezero.utils.text import aligned
 
 
 @dataclass
@@ -46,13 +47,15 @@ class Profile(Observer):
     def enter(self, function: Any) -> None:
         self._running.append((id(function), perf_counter(), self._charged))
 
-    def forward(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        given = {id(owner_of(x._data)) for x in inputs}
-        made = [y._data for y in outputs if id(owner_of(y._data)) not in given]
-        self._charge(function, "forward", made)
+    def forward(self, function: Any, xs: Sequence[Any], ys: Sequence[Any]) -> None:
+        given = {id(owner_of(x.data)) for x in xs}
+        self._charge(function, "forward", [y.data for y in ys if id(owner_of(y.data)) not in given])
 
-    def backward(self, function: Any, gxs: Sequence[Any]) -> None:
+    def backward(self, function: Any, pull: Callable[..., Any], *args: Any) -> Any:
+        self.enter(function)
+        gxs = pull(*args)
         self._charge(function, "backward", [raw(gx) for gx in gxs if gx is not None])
+        return gxs
 
     def _charge(self, function: Any, direction: str, arrays: list[Any]) -> None:
         if any(map(cuda.is_cupy, arrays)):
@@ -75,15 +78,13 @@ class Profile(Observer):
         totals: dict[str, float] = defaultdict(float)
         for (name, _), cost in self.costs.items():
             totals[name] += cost.seconds
-        width = max(map(len, ["operation", *totals]))
-        lines = [
-            f"{'':{width}}{'forward':>30}{'backward':>30}",
-            f"{'operation':{width}}" + f"{'calls':>10}{'ms':>10}{'MB':>10}" * 2,
-        ]
+        rows = [["", f"{'forward':>28}", f"{'backward':>28}"]]
+        rows.append(["operation", *[f"{'calls':>8}{'ms':>10}{'MB':>10}"] * 2])
         for name in sorted(totals, key=totals.__getitem__, reverse=True):
             both = [self.costs.get((name, way), Cost()) for way in ("forward", "backward")]
-            cells = [f"{c.calls:10}{c.seconds * 1e3:10.2f}{c.nbytes / 1e6:10.2f}" for c in both]
-            lines.append(f"{name:{width}}{''.join(cells)}")
+            cells = [f"{c.calls:8}{c.seconds * 1e3:10.2f}{c.nbytes / 1e6:10.2f}" for c in both]
+            rows.append([name, *cells])
+        lines = aligned(rows, "<>>")
         if self.seconds:
             outside = (self.seconds - self._charged) * 1e3
             lines.append(f"{self.seconds * 1e3:.2f} ms in all, {outside:.2f} outside operations")

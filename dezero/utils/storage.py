@@ -16,6 +16,7 @@ import numpy as np
 
 from dezero import cuda, optional
 from dezero.cuda import Array
+from dezero.dtypes import storable
 
 PathLike = str | os.PathLike[str]
 File = PathLike | IO[bytes]
@@ -30,7 +31,12 @@ _HEADER_BYTES = 4096
 # The book's package pickles None for a Parameter without data. Such a pickle ends like this.
 _PICKLED_NONE = re.compile(rb"\](\x94|q.)Nat(\x94|q.)b\.\Z", re.DOTALL)
 _NO_DATA = np.zeros(0, bool)  # stands for None, with no pickle
-_SAFETENSORS_KINDS = {"F": "float", "I": "int", "U": "uint"}
+_SAFETENSORS_KINDS = {"C": "complex", "F": "float", "I": "int", "U": "uint"}
+
+
+def user_path(path: PathLike) -> Path:
+    """`path`, in which a leading `~` stands for the home folder."""
+    return Path(os.path.expanduser(path))  # Path.expanduser refuses a name such as "~old.npz"
 
 
 @contextmanager
@@ -39,7 +45,7 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
 
     A process that is killed meanwhile leaves `path` as it was, and a hidden `.tmp` file beside it.
     """
-    target = Path(os.path.realpath(path))  # write through a link
+    target = Path(os.path.realpath(user_path(path)))  # write through a link
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
@@ -58,7 +64,7 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
 def save_arrays(path: File, arrays: Mapping[str, Array | None], compress: bool = False) -> None:
     """Write arrays, or None, under their names: as `.safetensors` by that suffix, else as `.npz`.
 
-    `path` is used exactly as given, and may also be an open binary file.
+    No suffix is added to `path`, which may also be an open binary file.
     """
     values = {name: _NO_DATA if x is None else cuda.as_numpy(x) for name, x in arrays.items()}
     with ExitStack() as stack:
@@ -67,14 +73,15 @@ def save_arrays(path: File, arrays: Mapping[str, Array | None], compress: bool =
         )
         if is_safetensors(path):
             dense = {name: np.asarray(x, order="C") for name, x in values.items()}
-            file.write(optional.require("safetensors.numpy", "hub").save(dense))
+            library = optional.require("safetensors.numpy", "hub")
+            file.write(library.save(dense, {"format": "pt"}))  # transformers 4 asks for that label
             return
         # Not np.savez, whose own arguments clash with arrays named "file" or "allow_pickle".
         method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         archive = stack.enter_context(zipfile.ZipFile(file, "w", method, compresslevel=1))
         for name, x in values.items():
             with archive.open(name + ".npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, x, allow_pickle=False)
+                np.lib.format.write_array(entry, storable(x), allow_pickle=False)
 
 
 def load_arrays(path: File, max_bytes: int = MAX_BYTES) -> dict[str, Array | None]:
@@ -110,7 +117,8 @@ class ArrayFile:
     """
 
     def __init__(self, path: File, max_bytes: int = MAX_BYTES) -> None:
-        self.path, self._safetensors = path, is_safetensors(path)
+        self.path = user_path(path) if isinstance(path, str | os.PathLike) else path
+        self._safetensors = is_safetensors(path)
         self._faults: tuple[type[Exception], ...] = (
             ValueError,
             EOFError,
@@ -146,6 +154,11 @@ class ArrayFile:
                 x = np.lib.format.read_array(entry, allow_pickle=False)
             return x.astype(x.dtype.newbyteorder("="), copy=False)
 
+    def read_rows(self, name: str, rows: slice) -> Array:
+        """A part of an array in a `.safetensors` file. The rest is not read."""
+        with self._explained():
+            return self._source.get_slice(name)[rows]
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -174,9 +187,16 @@ class ArrayFile:
         return {entry.filename[:-4]: _entry_layout(archive, entry) for entry in entries}
 
 
+def bfloat16() -> Any:
+    """That type. The import also teaches its name to NumPy, and so to safetensors."""
+    return optional.require("ml_dtypes", "hub").bfloat16
+
+
 def _tensor_layout(name: str, tensor: Any) -> Layout:
     code = tensor.get_dtype()
-    if not re.fullmatch(r"BOOL|[FIU](16|32|64)|[IU]8", code):
+    if code == "BF16":
+        return Layout(tuple(tensor.get_shape()), np.dtype(bfloat16()))
+    if not re.fullmatch(r"BOOL|[FIU](16|32|64)|[IU]8|C64", code):
         raise ValueError(f"{name} is of type {code}: convert it to float32 first")
     dtype = bool if code == "BOOL" else _SAFETENSORS_KINDS[code[0]] + code[1:]
     return Layout(tuple(tensor.get_shape()), np.dtype(dtype))

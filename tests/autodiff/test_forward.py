@@ -63,7 +63,7 @@ def test_duals_inside_transforms():
         (lambda: np.array([Dual(1), Dual(2)]), "np.stack"),
         (lambda: Dual(Dual(1)), "nest dezero.jvp"),
         (lambda: Dual([1, 2], [1, 2, 3]), r"dx has shape \(3,\)"),
-        (lambda: Dual(1j), "complex"),
+        (lambda: Dual(1.0, 1j), "complex"),
         (lambda: jvp(np.sin, 1.0, 1.0), "must be tuples"),
         (lambda: jvp(np.add, (1.0, 2.0), (1.0,)), "must hold 2 items"),
         (lambda: jvp(np.sin, (np.ones(2),), (1.0,)), r"shape \(\) where \(2,\)"),

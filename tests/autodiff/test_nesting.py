@@ -116,10 +116,11 @@ class Sinh(Function):
 def test_a_function_on_concrete_arrays_works_or_is_named():
     x = np.array([0.5, 1.0])
     assert_allclose(dezero.jacobian(Sinh())(x), np.diag(np.cosh(x)))
+    assert_allclose(forward(Sinh())(1.0), np.cosh(1))  # a scalar goes into an array of objects
+    assert_allclose(grad(grad(Sinh()))(1.0), np.sinh(1))
+    assert_allclose(np.einsum("iii->i", dezero.hessian(Sinh())(x)), np.sinh(x))
     for call in (
-        lambda: forward(Sinh())(1.0),
-        lambda: grad(grad(Sinh()))(1.0),
-        lambda: dezero.hessian(Sinh())(x),
+        lambda: dezero.jvp(Sinh(), (x,), (x,)),
         lambda: vmap(Sinh())(x),
         lambda: vmap(vjp(Sinh(), x)[1])(np.eye(2)),
     ):

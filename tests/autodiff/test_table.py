@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from dezero import Dual, grad, jvp, vjp, vmap
 from dezero.core.variable import raw
-from tests.cases import all_cases
+from tests.cases import all_cases, writing
 
 every_case = pytest.mark.parametrize("case", all_cases(), ids=repr)
 
@@ -34,7 +34,10 @@ def test_jvp_is_the_adjoint_of_vjp_and_duals_agree(case):
     expected, pullback = vjp(case.run, *case.primals)
     assert_all_close(ys, expected)
     assert_allclose(inner(pushed, cotangents), inner(tangents, pullback(cotangents)), atol=1e-10)
-    if case.name != "grad":  # Duals do not go through transforms
+    if case in writing.CASES:
+        with pytest.raises(TypeError, match="a Dual cannot be changed in place"):
+            case.run(*map(Dual, case.primals, tangents))
+    elif case.name != "grad":  # Duals do not go through transforms
         duals = case.run(*map(Dual, case.primals, tangents))
         assert_all_close([y.dx for y in duals], pushed)
 

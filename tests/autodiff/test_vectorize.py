@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 import dezero.functions as F
 import dezero.layers as L
 from dezero import Variable, grad, vmap
+from dezero.ir.batched import Level
 from dezero.models import MLP
-from dezero.tracing.batched import Level
 
 
 def normal(*shape):

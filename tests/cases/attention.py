@@ -20,6 +20,12 @@ def attention(q, k, v, mask=True, bias=0, keep=1):
     return e / np.maximum(e.sum(-1, keepdims=True), 1e-300) * keep @ v
 
 
+def rotary(x, positions):
+    """For four features, as a product of complex numbers."""
+    z = (x[..., :2] + 1j * x[..., 2:]) * np.exp(1j * positions[..., None] * [1, 0.01])
+    return np.concatenate([z.real, z.imag], axis=-1)
+
+
 attend = F.scaled_dot_product_attention
 QKV = normal(2, 3, 4), normal(2, 5, 4), normal(2, 5, 2)
 MASK = np.array([[1, 0, 1, 1, 0], [0, 0, 0, 0, 0], [0, 1, 1, 0, 1]], bool)
@@ -48,6 +54,25 @@ CASES = [
         QKV[2],
         np.stack([MASK, ~MASK]),
         reference=attention,
+    ),
+    Case(
+        "attention with grouped queries and padding",
+        lambda q, k, v, real: attend(q, k, v, padding_mask=real, grouped=True),
+        normal(2, 4, 3, 2),
+        normal(2, 2, 5, 2),
+        normal(2, 2, 5, 2),
+        MASK[::2],
+        reference=lambda q, k, v, real: attention(
+            q, k.repeat(2, 1), v.repeat(2, 1), real[:, None, None]
+        ),
+    ),
+    Case("rotary", F.rotary, normal(2, 3, 4), reference=lambda x: rotary(x, np.arange(3))),
+    Case(
+        "rotary with each sample's positions",
+        F.rotary,
+        normal(2, 2, 3, 4),
+        np.array([[0, 0, 1], [5, 6, 7]]),
+        reference=lambda x, positions: rotary(x, positions[:, None]),
     ),
     Case("attention no keys", attend, QKV[0], normal(0, 4), normal(0, 2), reference=attention),
     Case(

@@ -64,6 +64,20 @@ CASES = [
         for f in (F.softmax_cross_entropy, F.softmax_cross_entropy_simple)
     ],
     Case(
+        "softmax_cross_entropy of images",
+        lambda x, t: F.softmax_cross_entropy(x, t, axis=1),
+        normal(2, 3, 1, 2),
+        np.array([[[0, 2]], [[1, 2]]]),
+        reference=lambda x, t: cross_entropy(np.moveaxis(x, 1, -1).reshape(4, 3), t.ravel()),
+    ),
+    Case(
+        "softmax_cross_entropy with soft labels",
+        lambda x, t: F.softmax_cross_entropy(x, t, axis=-1, reduction="none"),
+        normal(2, 2, 3),
+        uniform(0.1, 0.5, 2, 2, 3),
+        reference=lambda x, t: -(t * np.log(softmax(x, -1))).sum(axis=-1),
+    ),
+    Case(
         "sigmoid_cross_entropy",
         F.sigmoid_cross_entropy,
         normal(4, 2),

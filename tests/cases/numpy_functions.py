@@ -28,7 +28,7 @@ def holes(x):
 
 def squared(factors):
     """The signs of vectors are arbitrary, and differ between precisions and devices."""
-    return [x * x for x in factors]
+    return [(x * x.conj()).real for x in factors]
 
 
 def padded(*modes, **options):
@@ -41,7 +41,8 @@ ELEMENTWISE = [
     Case("arccosh", np.arccosh, positive(3) + 1),
     Case("exponentials", each(np.exp2, np.expm1, np.log2, np.log10), positive(3)),
     Case("powers", each(np.square, np.cbrt, np.reciprocal, np.fabs), np.array([-0.7, 1.3])),
-    Case("identities", each(np.positive, np.conjugate, np.real, np.real_if_close, np.copy), W),
+    Case("identities", each(np.positive, np.conjugate, np.real, np.copy), W),
+    Case("real_if_close", lambda x: np.real_if_close(x.real), W),
     Case("angles", each(np.deg2rad, np.radians, np.rad2deg, np.degrees), W / 50),
     Case("sinc", np.sinc, np.array([0.0, 0.1, -0.7])),
     Case("pairs", each(np.hypot, np.arctan2, np.logaddexp, np.logaddexp2), M, W),
@@ -86,7 +87,9 @@ SHAPES = [
     Case("diag", lambda a, b: [np.diag(a, 1), np.diag(b, -1), np.diagflat(b)], M, W),
     Case("triangles", lambda x: [np.tril(x), np.triu(x, -1)], T),
     Case("take", lambda x, i: np.take(x, i, 1), M, np.array([2, -1, 0])),
-    Case("take_along_axis", np.take_along_axis, M, np.array([[2, 2], [0, 1]])),
+    Case(
+        "take_along_axis", lambda x, i: np.take_along_axis(x, i, -1), M, np.array([[2, 2], [0, 1]])
+    ),
     Case("compress", lambda x: [np.compress([1, 0, 1], x, 1), np.extract([0, 1, 1], x)], M),
     Case("bincount", lambda x: np.bincount([2, 0, 2], x).astype(x.dtype), W),
     Case("pad by copying", padded("constant", "edge", "wrap", "reflect"), M),
@@ -112,7 +115,7 @@ REDUCTIONS = [
     ),
     Case("var and std", each(np.var, np.std, axis=(0, 2), ddof=1), T),
     Case("average", lambda a, w: np.average(a, 1, w, returned=True), M, positive(3)),
-    Case("cov", lambda x, w: np.cov(x, aweights=w).astype(x.dtype), M, positive(3)),
+    Case("cov", lambda x, w: np.cov(x, aweights=w.real).astype(x.dtype), M, positive(3)),
     Case("corrcoef", lambda x: np.corrcoef(x, rowvar=False).astype(x.dtype), TALL),
     Case("sort", lambda x: [np.sort(x, 0), np.partition(x, (0, 1, 2)), np.median(x)], M),
     Case("quantile", lambda x: [np.quantile(x, [0.3, 1], 1), np.percentile(x, 45)], M),

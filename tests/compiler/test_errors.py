@@ -3,7 +3,9 @@
 import collections
 import itertools
 import random
+import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -109,12 +111,19 @@ def test_backward_into_the_previous_call():
         step(np.ones((1, 2)))
 
 
-def test_backward_into_a_compiled_call():
+def test_backward_into_a_compiled_training_step():
     rnn = L.RNN(3, in_size=2)
-    advance = dezero.compile(rnn)
+    optimizer = dezero.optimizers.SGD().setup(rnn)
+
+    @dezero.compile
+    def step(x):
+        rnn.reset_state()
+        rnn(x).backward()
+        optimizer.update()
+
     for _ in range(3):
-        advance(np.ones((1, 2)))
-    with pytest.raises(CompileError, match="edge of a compiled function"):
+        step(np.ones((1, 2)))
+    with pytest.raises(CompileError, match="edge of a compiled training step"):
         rnn.h.backward()
 
 
@@ -144,6 +153,16 @@ def test_an_unforeseen_obstacle_runs_eagerly_with_a_warning():
     f(np.ones(1))
     with pytest.warns(UserWarning, match="uncompiled.*strides"):
         assert f(np.ones(1)) == 8
+
+
+def test_the_warning_names_the_value_and_the_line():
+    lock = threading.Lock()
+    f = dezero.compile(lambda x: x * lock.locked())
+    f(np.ones(1))
+    with pytest.warns(UserWarning, match=r"(?s)cannot follow lock.*test_errors.*lock\.locked"):
+        assert f(np.ones(1)) == 0
+    with lock, warnings.catch_warnings(action="error"):
+        assert f(np.ones(1)) == 1
 
 
 def test_compile_needs_a_function():

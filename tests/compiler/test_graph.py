@@ -1,4 +1,4 @@
-"""Graph, Spec and summary."""
+"""Graph and Spec."""
 
 import tracemalloc
 
@@ -9,7 +9,7 @@ import dezero
 import dezero.functions as F
 import dezero.layers as L
 from dezero import Graph, Spec, Variable
-from dezero.models import MLP, Sequential
+from dezero.models import MLP
 from tests.compiler.twins import batch, mlp
 from tests.helpers import close
 
@@ -77,6 +77,7 @@ def test_several_results_and_an_unused_input():
     ],
 )
 def test_huge_shapes_cost_nothing(f, shapes, result):
+    Graph(f, *map(Spec, shapes))  # which may import modules
     tracemalloc.start()
     try:
         graph = Graph(f, *map(Spec, shapes))
@@ -114,7 +115,8 @@ def test_misuse():
         (ValueError, "the seed has shape", lambda: graph.backward(graph.forward([1, 2])[:1])),
         (TypeError, "dtype float64", lambda: Graph(abs, Spec((), int)).forward(0.5)),
         (TypeError, "Spec", lambda: Graph(np.sin, (2, 3))),
-        (TypeError, "tuple of integers", lambda: Spec((None, 3))),
+        (TypeError, "tuple of integers", lambda: Spec(("N", 3))),
+        (TypeError, "needs every length", lambda: Graph(abs, Spec((None, 3)))),
         (ValueError, "negative", lambda: Spec((-1, 3))),
         (dezero.CompileError, "bool", lambda: Graph(lambda x: x if x > 0 else -x, Spec())),
     ]:
@@ -125,20 +127,3 @@ def test_misuse():
 def test_draws_itself():
     dot = Graph(lambda x: np.sin(x).sum(0), Spec((M, 3), "float32")).to_dot()
     assert "Sin" in dot and "Sum" in dot and f"x0: ({M}, 3) float32" in dot
-
-
-def test_summary_leaves_the_model_and_the_generator_alone(capsys):
-    model = Sequential(L.Conv2d(4, 3), L.BatchNorm(), F.flatten, MLP([M, 2]))
-    model.summary(Spec((7, 1, 5, 5), "float32"))
-    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert rows[2:-2] == [
-        "l0 Conv2d (7, 4, 3, 3) 40",
-        "l1 BatchNorm (7, 4, 3, 3) 16",
-        "l3 MLP (7, 2) 39,000,002",
-        "l3/l0 Linear (7, 1000000) 37,000,000",
-        "l3/l1 Linear (7, 2) 2,000,002",
-    ]
-    assert rows[-1] == "Total Sequential (7, 2) 39,000,058"
-    assert model.l0.W.data is None and model.l3.l0.in_size is None
-    assert "forward" not in vars(model.l0)
-    assert np.random.rand() == np.random.RandomState(0).rand()

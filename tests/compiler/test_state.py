@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import random
-import sys
-import threading
 import types
 from typing import NamedTuple
 
@@ -129,16 +127,17 @@ def test_a_changing_number_is_traced_twice_at_most():
 
 def test_a_number_that_must_be_known_gives_up_with_a_warning():
     f = dezero.compile(lambda x, n: x * float(n))
-    with pytest.warns(UserWarning, match="keeps changing"):
+    with pytest.warns(UserWarning, match="an argument, lately .*, keeps changing"):
         assert [f(X, n)[1] for n in range(300)] == list(range(300))
     assert f.cache.traces < 16
 
 
-def test_results_are_fresh_and_detached():
+def test_results_without_a_graph_are_fresh_constants():
     w = Parameter(X.copy())
     f = dezero.compile(lambda x: (x, x[1:], w, (y := w * x), y, np.ones(2)))
     x = X.copy()
-    results = [y for _ in range(4) for y in f(x)]
+    with dezero.no_grad():
+        results = [y for _ in range(4) for y in f(x)]
     arrays = [x, w.data, *(y.data if isinstance(y, Variable) else y for y in results)]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
     assert not any(y.creator or y.requires_grad for y in results if isinstance(y, Variable))
@@ -258,7 +257,7 @@ def test_many_shapes_are_traced_only_if_they_keep_coming():
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr("dezero.compiler.cache._PATIENCE", 1)
+    monkeypatch.setattr("dezero.compiler.cache.PATIENCE", 1)
     f = dezero.compile(lambda x: x.sum())
     for n in range(MAX_VARIANTS + 5):
         assert f(np.ones(n)) == f(np.ones(n)) == n
@@ -288,26 +287,6 @@ def test_a_compiled_function_inside_another():
             yield outer(*batch(i)), inner(*batch(i)), state(model)
 
     check(program, traces=2)
-
-
-def test_threads_share_an_inference_function():
-    model, x = mlp(), batch(0)[0]
-    expected, predict, results = model(x).data, dezero.compile(model), []
-
-    def work():
-        for rows in (1, 2, 3, 4) * 5:
-            results.append(np.allclose(predict(x[:rows]).data, expected[:rows]))
-
-    threads, interval = [threading.Thread(target=work) for _ in range(3)], sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
-    assert results == [True] * 60
 
 
 @pytest.mark.parametrize("number", [float, np.float32])

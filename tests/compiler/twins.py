@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose
 
 import dezero
 import dezero.functions as F
-from dezero import Variable
-from dezero.core import trees
+from dezero import Variable, trees
 
 
 def batch(seed, rows=6, dtype=np.float64):

@@ -220,3 +220,76 @@ def test_unchain_backward_truncates():
     (h * h).unchain_backward()
     (h * 2).backward()
     assert x.grad is None and h.grad.data == 2
+
+
+def test_the_graph_reads_as_in_the_book_after_its_variables_are_dropped():
+    first = F.sin(Parameter(np.array(0.5), name="p"))
+    first.name = "s"
+    y = first * 2
+    del first
+    y.backward(retain_grad=True)
+    s, two = y.creator.inputs
+    (p,) = s.creator.inputs
+    assert (s.name, s.generation, s.grad.data, two.data.shape) == ("s", 1, 2, ())
+    assert y.creator.inputs[0] is s and s.creator.outputs[0]() is s
+    assert type(p) is Parameter and p.name == "p" and y.creator.generation == 1
+    assert_allclose(p.grad.data, 2 * np.cos(0.5))
+
+
+def test_a_subclass_may_record_its_own_call_as_the_book_does():
+    class Double(Function):
+        def __call__(self, x):
+            y = Variable(2 * x.data)
+            self.generation = x.generation
+            y.set_creator(self)
+            self.inputs, self.outputs = [x], [weakref.ref(y)]
+            return y
+
+        def backward(self, gy):
+            return 2 * gy
+
+    x = var(1)
+    Double()(x * 3).backward()
+    assert x.grad.data == 6
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_none_is_an_input_without_data(create_graph):
+    class Shift(Function):
+        def forward(self, x, b):
+            return x if b is None else x + b
+
+        def backward(self, gy):
+            return gy, None if self.inputs[1].data is None else gy
+
+    x = var([[1, 2]])
+    F.Linear()(Shift()(x, None), np.eye(2), None).backward(create_graph=create_graph)
+    assert x.grad.data.tolist() == [[1, 1]]
+
+
+def test_a_gradient_that_a_backward_keeps_is_not_shared():
+    class Constant(Function):
+        kept = np.ones(2)
+
+        def forward(self, x):
+            return x
+
+        def backward(self, gy):
+            return self.kept
+
+    x = var([1, 2])
+    Constant()(x).backward()
+    assert not np.shares_memory(x.grad.data, Constant.kept)
+
+
+def test_a_scalar_result_is_an_array_that_can_be_changed():
+    y = var(2) * 3
+    y.data += 1
+    assert type(y.data) is np.ndarray and y.data is y.data and y.data == 7
+
+
+def test_minus_equals_on_a_parameter_warns():
+    p = Parameter(np.array(1.0))
+    (p * p).backward()
+    with pytest.warns(UserWarning, match="p.data -="):
+        p -= 0.1 * p.grad

@@ -70,11 +70,10 @@ def test_assigning_a_variable_to_data_stores_its_array():
 @pytest.mark.parametrize(
     ("drop", "message"),
     [
-        (np.fft.fft, "numpy.fft.fft"),
+        (np.packbits, "numpy.packbits"),
         (np.asarray, "would drop"),
         (lambda x: np.array([x, x]), "would drop"),
         (lambda x: np.sin(x, out=np.empty(2)), "out="),
-        (lambda x: x.__setitem__(0, 1), "in place"),
     ],
 )
 def test_nothing_drops_the_graph_silently(drop, message):
@@ -82,9 +81,9 @@ def test_nothing_drops_the_graph_silently(drop, message):
         drop(Variable(np.ones(2)))
 
 
-@pytest.mark.parametrize("data", [1.0, [1.0], "1", np.array([1j]), np.array(["a"])])
-def test_only_real_arrays_are_held(data):
-    with pytest.raises(TypeError, match="Variable holds|real numbers"):
+@pytest.mark.parametrize("data", [1.0, [1.0], "1", np.array(["a"])])
+def test_only_numeric_arrays_are_held(data):
+    with pytest.raises(TypeError, match="Variable holds|use numbers"):
         Variable(data)
 
 

@@ -198,3 +198,9 @@ def test_imagenet_names_are_parsed_not_run(server, monkeypatch, tmp_path):
     assert ImageNet.labels() == {0: "tench, Tinca tinca", 1: "potter's wheel"}
     with pytest.raises(ValueError, match="dict from ids"):
         ImageNet.labels(write(tmp_path, {"names.txt": b"dict(a=1)"}))
+
+
+def test_a_folder_in_the_place_of_train_is_reported(tmp_path):
+    (tmp_path / "input.txt").write_text("abc")
+    with pytest.warns(UserWarning, match="root="):
+        Shakespear("./data", root=tmp_path)

@@ -40,4 +40,4 @@ def test_dataset_mistakes():
         len(dataset)
     dataset.data = [1, 2]
     with pytest.raises(TypeError):
-        dataset[:1]
+        dataset[0.5]

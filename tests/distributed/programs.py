@@ -101,6 +101,15 @@ def fit(folder, **options):
     return np.concatenate([runs.flat(model), *history.values(), dezero.predict(model, X).ravel()])
 
 
+def ignored_rows(folder):
+    def loss(y, t):
+        return F.softmax_cross_entropy(y, t, ignore_index=0, weight=np.float32([1, 1, 5]))
+
+    model = MLP((4, 3))
+    history = dezero.fit(model, (X, T), loss, validation=(X, T), batch_size=3, progress=False)
+    return np.concatenate([runs.flat(model), *history.values()])
+
+
 def compiled_fit(folder):
     return fit(folder, compile=True, progress=False)
 

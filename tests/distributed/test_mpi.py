@@ -22,6 +22,7 @@ PROGRAMS = [
     "a_layer_added_later",
     "fit",
     "compiled_fit",
+    "ignored_rows",
     "saving_on_rank_0_alone",
     "resuming",
     *["on_the_gpu"] * dezero.cuda.gpu_enable,

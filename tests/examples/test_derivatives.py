@@ -41,3 +41,20 @@ def test_the_gaussian_process_finds_the_noise_and_the_curve(printed, tmp_path):
 def test_the_physics_informed_network_matches_the_exact_solution(printed, tmp_path):
     (distance,) = printed("pinn.py", "matplotlib")
     assert distance < 0.05 and (tmp_path / "out/pinn.png").exists()
+
+
+def test_phase_retrieval_is_as_exact_as_the_noise_allows(printed, tmp_path):
+    (error,) = printed("phase_retrieval.py", "matplotlib")
+    assert error < 0.015 and (tmp_path / "out/phase_retrieval.png").exists()
+
+
+def test_the_rates_of_the_ode_are_found(printed, tmp_path):
+    assert printed("ode.py", "matplotlib") == pytest.approx([1.5, 1, 3, 1], rel=0.03)
+    assert (tmp_path / "out/ode.png").exists()
+
+
+def test_hmc_samples_a_posterior_around_the_true_values(printed, tmp_path):
+    accepted, r_hat, *posterior = printed("hmc.py", "scipy", "matplotlib")
+    assert accepted > 0.6 and r_hat < 1.1 and (tmp_path / "out/hmc.png").exists()
+    means, spreads = np.reshape(posterior, (4, 2)).T
+    assert (abs(means - [1, 2, 0.5, 2]) < 2 * spreads).all() and (spreads < means / 2).all()

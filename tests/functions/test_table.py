@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from dezero import Variable, no_grad
 from dezero.core.config import Observer, observing
-from dezero.core.operation import Opaque, registry
+from dezero.core.operation import registry
 from tests.cases import all_cases
 
 CASES = all_cases()
@@ -88,7 +88,7 @@ def test_strided_read_only_input(case):
 
 
 def test_every_registered_operation_is_in_the_table():
-    seen = {Opaque}  # it has no derivative to check
+    seen = set()
 
     class Census(Observer):
         def enter(self, function):

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from dezero import cuda
-from dezero.core import trees
+from dezero import cuda, trees
 from dezero.core.variable import raw
 
 TOLERANCES = {"e": 1e-2, "f": 2e-4, "d": 1e-9}

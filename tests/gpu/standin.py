@@ -4,9 +4,12 @@ Its arrays refuse implicit conversion and mixing with NumPy's, and count the rea
 the host wait. Where CuPy is installed, each name and keyword is also looked up there.
 """
 
+import contextlib
+import contextvars
 import functools
 import inspect
 import operator
+import os
 import types
 
 import numpy as np
@@ -19,7 +22,9 @@ except ImportError:
 
 _TAKE_HOST_ARRAYS = {"array", "asarray", "ascontiguousarray", "result_type", "can_cast"}
 _SIZED_BY_VALUES = {"nonzero", "flatnonzero", "argwhere", "unique", "compress", "bincount"}
-_SCALARS = {bool, int, float, *np.sctypeDict.values()}
+_ATOMIC = "float32", "float64", "int32", "uint32", "uint64"
+_SCALARS = {bool, int, float, complex, *np.sctypeDict.values()}
+_linalg_errors = contextvars.ContextVar("linalg_errors", default="ignore")
 
 
 def _in_cupy(path):
@@ -66,8 +71,23 @@ def _call(path, function, *args, **kwargs):
     ndarray.waits += name in _SIZED_BY_VALUES
     args, kwargs = _map(_lenient if name in _TAKE_HOST_ARRAYS else _strict, (args, kwargs))
     with np.errstate(all="ignore"):
-        result = function(*args, **kwargs)
+        if path in ("linalg.cholesky", "linalg.inv", "linalg.solve"):
+            result = _factorize(function, *args, **kwargs)
+        else:
+            result = function(*args, **kwargs)
     return _map(lambda y: _wrap(y, given), result)
+
+
+def _factorize(function, a, *b):
+    """CuPy broadcasts no leading axes here, and gives invalid numbers unless asked to raise."""
+    if b and b[0].ndim > 1 and a.shape[:-1] != b[0].shape[:-1]:
+        raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    try:
+        return function(a, *b)
+    except np.linalg.LinAlgError:
+        if _linalg_errors.get() == "raise":
+            raise
+        return np.full_like(b[0] if b else a, np.nan)
 
 
 def _wrap(y, given):
@@ -77,8 +97,29 @@ def _wrap(y, given):
         if type(x) is ndarray and y is x._values:
             return x
         if type(x) is ndarray and np.may_share_memory(y, x._values):
-            return ndarray(y, x if x.base is None else x.base)
-    return ndarray(np.array(y))
+            return ndarray.holding(y, x if x.base is None else x.base)
+    return ndarray.holding(np.array(y))
+
+
+def at_address(address, shape, dtype, strides):
+    """A NumPy array on memory that something else owns."""
+    described = {"data": (address, False), "typestr": np.dtype(dtype).str, "version": 3}
+    interface = described | {"shape": shape, "strides": strides}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+
+
+class MemoryPointer:
+    """An address within the allocation of the array `owner`."""
+
+    def __init__(self, ptr, owner):
+        self.ptr, self.owner = ptr, owner
+        self.mem = types.SimpleNamespace(ptr=owner._values.ctypes.data)
+
+    def __add__(self, offset):
+        return MemoryPointer(self.ptr + offset, self.owner)
+
+    def copy_from_host_async(self, address, size):
+        raise ValueError("an asynchronous copy needs pinned memory, and the stand-in has none")
 
 
 class ndarray(NDArrayOperatorsMixin):
@@ -86,8 +127,18 @@ class ndarray(NDArrayOperatorsMixin):
     __hash__ = None
     waits = 0
 
-    def __init__(self, values, base=None):
-        self._values, self.base = values, base
+    def __init__(self, shape, dtype, memptr, strides=None):
+        self._values, self.base = at_address(memptr.ptr, shape, dtype, strides), memptr.owner
+
+    @classmethod
+    def holding(cls, values, base=None):
+        made = cls.__new__(cls)
+        made._values, made.base = values, base
+        return made
+
+    @property
+    def data(self):
+        return MemoryPointer(self._values.ctypes.data, self if self.base is None else self.base)
 
     def __getattr__(self, name):
         if name.startswith("_"):
@@ -130,7 +181,16 @@ class ndarray(NDArrayOperatorsMixin):
         return _wrap(self._values[index], [self])
 
     def __setitem__(self, index, values):
-        self._values[_map(_lenient, index)] = _strict(values)
+        if isinstance(values, list | tuple):
+            raise TypeError("only a number or a CuPy array can be assigned")
+        index, values = _map(_lenient, index), _strict(values)
+        self._values[index] = values
+        # CuPy does not say which value stays at a place that is named twice. Here the first does.
+        places = np.arange(self.size).reshape(self.shape)[index]
+        if np.ndim(values) and len(np.unique(places)) < places.size:
+            spread = np.empty(places.shape, self.dtype)
+            spread[...] = values
+            self._values.flat[places.ravel()[::-1]] = spread.ravel()[::-1]
 
     def __len__(self):
         return len(self._values)
@@ -177,7 +237,10 @@ class _Function:
         return _call(self.path, self.function, *args, **kwargs)
 
     def at(self, out, index, values):
-        self.function.at(_strict(out), _map(_lenient, index), _strict(values))
+        if out.dtype.name not in _ATOMIC + ("float16", "int64") * (self.path == "add"):
+            raise TypeError(f"cupy.{self.path}.at takes no {out.dtype}")
+        function = {"maximum": np.fmax, "minimum": np.fmin}.get(self.path, self.function)  # no NaN
+        function.at(_strict(out), _map(_lenient, index), _strict(values))
 
 
 class _Module(types.ModuleType):
@@ -195,13 +258,39 @@ class _Module(types.ModuleType):
         return _Function(path, found) if callable(found) and not isinstance(found, type) else found
 
 
-def module():
-    """What to put in `sys.modules` as "cupy"."""
-    return _Module(
-        "",
-        np,
-        ndarray=ndarray,
-        linalg=_Module("linalg.", np.linalg),
-        random=_Module("random.", np.random.RandomState(0)),
-        cuda=types.SimpleNamespace(is_available=lambda: True),
-    )
+class Generators:
+    """One random generator for each card, made at its first draw. `card` is the current one."""
+
+    def __init__(self):
+        self.card, self.states = 0, {}
+
+    def reset_states(self):
+        self.states.clear()
+
+    def __getattr__(self, name):
+        seed = os.environ.get("CUPY_SEED")
+        fresh = np.random.RandomState(None if seed is None else int(seed))
+        return getattr(self.states.setdefault(self.card, fresh), name)
+
+
+@contextlib.contextmanager
+def errstate(*, linalg):
+    token = _linalg_errors.set(linalg)
+    try:
+        yield
+    finally:
+        _linalg_errors.reset(token)
+
+
+def modules(**own):
+    """What to put in `sys.modules` as "cupy" and "cupyx"."""
+    libraries = dict.fromkeys(["cublas", "curand", "cusolver"])
+    members = {
+        "ndarray": ndarray,
+        "linalg": _Module("linalg.", np.linalg),
+        "fft": _Module("fft.", np.fft),
+        "random": _Module("random.", Generators()),
+        "cuda": types.SimpleNamespace(is_available=lambda: True, **libraries),
+    }
+    cupyx = types.SimpleNamespace(errstate=errstate)
+    return {"cupy": _Module("", np, **members | own), "cupyx": cupyx}

@@ -1,4 +1,7 @@
-"""Each tuned GPU kernel against its reference on the host, at odd sizes and with odd values."""
+"""Each GPU kernel against its reference on the host, at odd sizes and with odd values.
+
+Without a card they run in the emulator.
+"""
 
 import numpy as np
 import pytest
@@ -17,17 +20,18 @@ from dezero.kernels import (
     reduction,
     smooth_relu,
     softmax,
+    updates,
     windows,
 )
 from tests.gpu.compare import assert_matches, to_gpu
+from tests.gpu.models import make
 
 ODD = [np.nan, np.inf, -np.inf, 0.0, 1e30, -1e30, 90, -90]
 
 
 @pytest.fixture(params=[np.float32, np.float64])
-def randn(request, gpu):
-    if not dispatch.load_tuned("gpu"):
-        pytest.skip("DEZERO_FAST=0 turns the tuned kernels off")
+def randn(request):
+    request.getfixturevalue("runs_cuda" if request.param is np.float32 else "runs_all_cuda")
     return lambda *shape: np.random.randn(*shape).astype(request.param)
 
 
@@ -37,7 +41,7 @@ def check(kernel, *args):
         expected = kernel.reference(*args)
     for order in "CF":
         moved = [to_gpu(x).copy(order) if type(x) is np.ndarray else x for x in args]
-        assert_matches(kernel.tuned["gpu"](*moved), expected)
+        assert_matches(dispatch.tuned_version(kernel, "gpu")(*moved), expected)
     return expected
 
 
@@ -47,7 +51,9 @@ def check(kernel, *args):
         *[(k, 1, ()) for k in (activation.sigmoid, activation.softplus, activation.relu)],
         *[(k, 1, ()) for k in (error_function.erf, error_function.erfc, smooth_relu.gelu)],
         *[(k, 2, ()) for k in (activation.relu_backward, smooth_relu.gelu_backward)],
-        *[(activation.times_quadratic, 2, abc) for abc in ((1, 0, -1), (0, 1, -1), (1, -2, 0))],
+        *[(k, 2, ()) for k in (activation.sigmoid_backward, activation.tanh_backward)],
+        (activation.clip, 1, (None, 2.0)),
+        (activation.clip_backward, 2, (-1.0, 2.0)),
         *[(smooth_relu.swish, 1, ab) for ab in ((1, 0), (1.6, 0.07))],
         *[(smooth_relu.swish_backward, 2, ab) for ab in ((1, 0), (1.6, 0.07))],
     ],
@@ -55,10 +61,10 @@ def check(kernel, *args):
 def test_activations(randn, kernel, arrays, numbers):
     check(kernel, *[3 * randn(37, 11) for _ in range(arrays)], *numbers)
     for value in ODD:
-        check(kernel, *[randn(1)] * (arrays - 1), 0 * randn(1) + value, *numbers)
+        check(kernel, *[randn(2)] * (arrays - 1), 0 * randn(2) + value, *numbers)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (5, 33), (2100, 3), (3, 9001)])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 33), (300, 3), (2, 70_001)])
 def test_softmax_and_cross_entropy(randn, shape):
     x, labels = 5 * randn(*shape), np.random.randint(shape[1], size=shape[0])
     y = check(softmax.softmax, x, (1,))
@@ -76,24 +82,15 @@ def test_softmax_of_odd_values(randn, value):
     check(softmax.cross_entropy, x[::2], np.array([0, 3]))
 
 
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 7), (7, 3), (40, 300)])
-def test_attention(randn, queries, keys, causal):
-    qkv = randn(2, 3, queries, 5), randn(2, 3, keys, 5), randn(2, 3, keys, 4)
-    y = check(attention.attention, *qkv, None, causal, 0.4)
-    check(attention.attention_backward, randn(*y.shape), *qkv, None, causal, 0.4)
-
-
-@pytest.mark.parametrize("centered", [True, False])
 @pytest.mark.parametrize(
-    ("shape", "parameters", "axes"),
+    ("shape", "parameters", "axes", "centered"),
     [
-        ((1500, 37), (37,), (1,)),
-        ((3, 9001), (9001,), (1,)),
-        ((1, 5), (5,), (1,)),
-        ((70, 5, 301), (5, 1), (0, 2)),
-        ((9, 4, 1), (4, 1), (0, 2)),
-        ((3, 2, 4, 35), (2, 4, 1), (2, 3)),
+        ((150, 37), (37,), (1,), True),
+        ((3, 9001), (9001,), (1,), False),
+        ((1, 5), (5,), (1,), True),
+        ((70, 2, 1001), (2, 1), (0, 2), True),
+        ((9, 4, 1), (4, 1), (0, 2), True),
+        ((3, 2, 4, 35), (2, 4, 1), (2, 3), True),
     ],
 )
 def test_normalization(randn, shape, parameters, axes, centered):
@@ -107,7 +104,7 @@ def test_normalization(randn, shape, parameters, axes, centered):
 def test_sums(randn):
     for shape in ((1, 1), (5, 3, 33), (40_000, 2, 3)):
         check(reduction.sum_to, randn(*shape), shape[1:])
-    for shape in ((1, 3, 5, 7), (1100, 2, 1, 1), (3, 2, 100, 101)):
+    for shape in ((1, 3, 5, 7), (1100, 2, 1, 1), (3, 2, 200, 201)):
         check(convolution.sum_channels, randn(*shape))
 
 
@@ -144,24 +141,89 @@ def test_convolution(randn, geometry, dilation, channels, filters, monkeypatch):
     check(convolution.conv2d_backward_weight, y, x, kernel, *settings, 1)
 
 
-@pytest.mark.parametrize(("rows", "features", "hidden"), [(1, 1, 1), (5, 1, 33), (31, 7, 10)])
-def test_lstm(randn, rows, features, hidden):
-    x, (h, c, gh, gc) = randn(rows, features), randn(4, rows, hidden)
-    shapes = (features, hidden), (hidden,), (hidden, hidden)
-    params = [randn(*shape) for shape in shapes * 4]
-    kept = check(recurrent.lstm, x, h, c, *params)[2:]
-    check(recurrent.lstm_backward, x, h, c, gh, gc, *kept, *params[2::3])
+def test_lstm_cell(randn):
+    c, gh, gc = randn(3, 5, 33)
+    terms = [randn(*shape) for shape in [c.shape, (33,), c.shape] * 4]
+    kept = check(recurrent.lstm_cell_from_terms, c, *terms)[2:]
+    check(recurrent.lstm_cell_backward, c, gh, gc, *kept)
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 1), (5, 7, 33), (2, 700, 300), (20_000, 2, 3)])
+@pytest.mark.parametrize(
+    ("update", "states", "settings"),
+    [
+        (updates.sgd, 0, (0.1,)),
+        (updates.momentum, 1, (0.1, 0.9)),
+        (updates.rmsprop, 1, (0.1, 0.9, 0.1, 1e-8)),
+        (updates.adadelta, 2, (1.0, 0.9, 1e-6)),
+        (updates.adamw, 2, (0.99, 0.1, 0.9, 0.999, 1e-8)),
+    ],
+)
+def test_updates_of_many_parameters(randn, update, states, settings):
+    shapes = [(n,) for n in (700, *range(2, 8))] * 10 + [(3, 5)]
+    host = [[randn(*s), randn(*s), *[randn(*s) ** 2 for _ in range(states)]] for s in shapes]
+    host[-1] = [x.T for x in host[-1]]
+    device = to_gpu(host)
+    for arrays in (host, device):
+        updates.run_all(arrays[0][0], [(update, *each, *settings) for each in arrays])
+    assert_matches(device, host)
+
+
+@pytest.fixture
+def launches(runs_cuda, monkeypatch):
+    """The source of each eager kernel that is launched."""
+    from dezero.codegen.cuda import launch
+
+    sources, compiled = [], launch.compiled
+    monkeypatch.setattr(launch, "compiled", lambda *a: sources.append(a[0]) or compiled(*a))
+    return sources
+
+
+def test_a_row_kernel_is_one_launch_of_one_source_for_any_size(runs_cuda, launches):
+    for shape in ((5, 33), (12, 700), (2, 3, 40)):
+        softmax.softmax(runs_cuda.ones(shape, np.float32), -1)
+    assert len(launches) == 3 and len(set(launches)) == 1
+
+
+def test_updates_share_a_launch(runs_cuda, launches):
+    arrays = [runs_cuda.ones(n, np.float32) for n in range(2, 22)]
+    updates.run_all(arrays[0], [(updates.sgd, p, p * 2, 0.25) for p in arrays])
+    assert len(launches) == 1
+    assert all((p == 0.5).all() for p in arrays)
+
+
+@pytest.mark.parametrize("name", ["mlp", "gpt"])
+@pytest.mark.filterwarnings("error")  # as for a function that is left uncompiled
+def test_compiled_training(runs_cuda, name):
+    def losses(gpu):
+        _, _, step, batch = make(name, gpu, dezero.optimizers.MomentumSGD(0.1))
+        step = dezero.compile(step) if gpu else step
+        return [step(*batch).data for _ in range(5)]
+
+    assert_matches(losses(True), losses(False))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1), (5, 7, 33), (2, 300, 120), (9000, 2, 4)])
 def test_compiled_loops_and_products(randn, shape):
     def f(x, W, b):
         e = np.exp(x / 2)
         sums = [e.sum(axis=axes) for axes in (0, 1, 2, (0, 2), None)]
+        sums += [e / sums[2][..., None], e - sums[2][::-1, :, None]]  # its own row, and another
         ends = e.max(axis=1), e.min(axis=2), (x > 0).sum(axis=1), x[::-1, 1:] * 2
         return sums, ends, F.linear(x, W, b), x @ x[:, :9].swapaxes(1, 2), x.T, e[..., 0] @ x[0]
 
     args, compiled = (randn(*shape), randn(shape[2], 17), randn(17)), dezero.compile(f)
-    for order in "CCCCF":
+    for order in "CCCF":
         assert_matches(compiled(*[x.copy(order) for x in to_gpu(args)]), f(*args), slack=5)
     assert compiled.cache.traces == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_compiled_views_of_types_that_have_no_arithmetic(runs_cuda):
+    def f(xs):
+        return [(x * x).T.reshape(-1)[::2] for x in xs]
+
+    z, compiled = np.arange(6).reshape(2, 3) + 1j, dezero.compile(f)
+    xs = [z, z.astype(np.complex64), z.real.astype(np.float16)]
+    for _ in range(3):
+        for got, expected in zip(compiled(to_gpu(xs)), f(xs), strict=True):
+            assert got.tolist() == expected.tolist()

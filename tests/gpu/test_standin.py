@@ -1,5 +1,7 @@
 """The stand-in refuses what CuPy refuses. With a GPU, the same lines run on CuPy itself."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,18 @@ def test_refusals(cupy, name):
         pytest.skip("needs CuPy")
     with pytest.raises((TypeError, AttributeError)):
         (REFUSED | MISSING)[name](cupy.ones(3))
+
+
+def test_solve_broadcasts_no_leading_axes(cupy):
+    with pytest.raises(ValueError, match="must have"):
+        np.linalg.solve(cupy.eye(2), cupy.ones((3, 2, 1)))
+
+
+def test_a_singular_matrix_raises_only_on_request(cupy):
+    singular = cupy.zeros((2, 2))
+    assert not np.isfinite(np.linalg.inv(singular)).all()
+    with sys.modules["cupyx"].errstate(linalg="raise"), pytest.raises(np.linalg.LinAlgError):
+        np.linalg.inv(singular)
 
 
 def test_reductions_stay_on_the_device(cupy):

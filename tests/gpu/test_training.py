@@ -241,11 +241,13 @@ def warm_step(name, mode):
 @both_modes
 def test_a_step_reads_nothing_back_but_the_label_check(stand_in, name, mode, monkeypatch):
     step = warm_step(name, mode)
+    # A GPT checks tokens, positions and labels. Compiled, it knows the positions beforehand.
+    checks = {"mlp": 1, "cnn": 1, "gpt": 2 if mode is dezero.compile else 3}.get(name, 0)
     for checked in (True, False):
         monkeypatch.setattr(cuda, "check_labels", checked)
         monkeypatch.setattr(stand_in.ndarray, "waits", 0)
         step()
-        assert stand_in.ndarray.waits == checked * {"mlp": 1, "cnn": 1, "gpt": 2}.get(name, 0)
+        assert stand_in.ndarray.waits == checked * checks
 
 
 SPIN = """extern "C" __global__ void spin(volatile int* stop) {

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from dezero.kernels.dispatch import load_tuned
+from dezero.dtypes import finfo
+from dezero.kernels.dispatch import load_tuned, tuned_version
 
-needs_numba = pytest.mark.skipif(not load_tuned("cpu"), reason="needs the extra 'fast'")
+needs_native = pytest.mark.skipif(not load_tuned("cpu"), reason="needs the extra 'fast'")
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -16,12 +17,13 @@ def randn(dtype, *shape):
 def assert_tuned_matches(kernel, *args, may_decline=False, ulps=200):
     """The same shapes, types and values, to `ulps` of the largest. Returns the tuned result."""
     with np.errstate(all="ignore"):
-        got, want = kernel.tuned["cpu"](*args), kernel.reference(*args)
+        got, want = tuned_version(kernel, "cpu")(*args), kernel.reference(*args)
     if got is NotImplemented:
         assert may_decline
         return None
     for a, b in zip(got, want, strict=True) if isinstance(want, tuple) else [(got, want)]:
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        info, largest = np.finfo(b.dtype), abs(b[np.isfinite(b)]).max(initial=0)
-        np.testing.assert_allclose(a, b, 0, max(ulps * info.eps * largest, 1e6 * info.tiny))
+        info, largest = finfo(b.dtype), float(abs(b[np.isfinite(b)]).max(initial=0))
+        tolerance = max(ulps * float(info.eps) * largest, 1e-32)
+        np.testing.assert_allclose(a.astype(float), b.astype(float), 0, tolerance)
     return got

@@ -69,7 +69,7 @@ def compare_layers(layer, run, run_peer, *inputs, **options):
 def replace(layer, variables):
     for name, value in vars(layer).items():
         if isinstance(value, dezero.Variable):
-            setattr(layer, name, variables[value])
+            vars(layer)[name] = variables[value]
         elif isinstance(value, L.Layer):
             replace(value, variables)
 
@@ -110,6 +110,82 @@ def test_block_against_pytorch(torch, shape, causal, dtype):
 
     options = {} if dtype is float else {"second_order": False, "tolerance": 1e-4}
     compare_layers(block, block, run_peer, randn(*shape).astype(dtype), **options)
+
+
+def test_grouped_queries_and_padding_against_pytorch(torch):
+    peer = torch.nn.functional.scaled_dot_product_attention
+    real = np.arange(3) < np.array([[3], [1], [2]])  # N, L and S are equal, on purpose
+    mask = torch.tensor(real[:, None, None] & np.tri(3, dtype=bool))
+    assert_matches_torch(
+        lambda q, k, v, b: attend(q, k, v, causal=True, bias=b, padding_mask=real, grouped=True),
+        lambda q, k, v, b: peer(q, k, v, b.where(mask, -np.inf), enable_gqa=True),
+        randn(3, 6, 3, 4),
+        *randn(2, 3, 2, 3, 4),
+        randn(6, 3, 3),
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 8), (3, 70, 96)], ids=["small", "tuned kernels"])
+def test_a_rotary_layer_with_grouped_queries_against_pytorch(torch, shape):
+    (count, length, dim), dtype = shape, float if shape[1] < 10 else np.float32
+    layer = L.MultiHeadAttention(dim, 4, True, 0, True, dtype, kv_heads=2, rotary=F.rotary)
+    angles = np.arange(length)[:, None] * 1e4 ** -(np.arange(dim // 8) / (dim // 8))
+
+    def turned(x):
+        z = torch.complex(*x.chunk(2, -1)) * torch.tensor(np.exp(1j * angles))
+        return torch.cat([z.real, z.imag], -1).to(x.dtype)
+
+    def run_peer(params, x):
+        q, k, v = (
+            (x @ params[role.W]).view(count, length, -1, dim // 4).transpose(1, 2)
+            for role in (layer.query, layer.key, layer.value)
+        )
+        y = torch.nn.functional.scaled_dot_product_attention(
+            turned(q), turned(k), v, is_causal=True, enable_gqa=True
+        )
+        return y.transpose(1, 2).flatten(2) @ params[layer.out.W]
+
+    options = {} if dtype is float else {"second_order": False, "tolerance": 1e-4}
+    compare_layers(layer, layer, run_peer, randn(*shape).astype(dtype), **options)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("decoder", [False, True])
+def test_post_norm_and_decoder_blocks_against_pytorch(torch, decoder, norm_first):
+    options = {"norm_first": norm_first, "cross_attention": decoder}
+    block = L.TransformerBlock(4, 2, decoder, dtype=float, **options)
+    kind = torch.nn.TransformerDecoderLayer if decoder else torch.nn.TransformerEncoderLayer
+    peer = kind(4, 2, 16, 0, "gelu", 1e-5, True, norm_first)
+    real, seen = np.arange(3) < np.array([[3], [1], [2]]), np.arange(5) < np.array([[2], [5], [4]])
+
+    def run(x, *memory):
+        extra = {"memory": memory[0], "memory_padding_mask": seen} if memory else {}
+        return block(x, padding_mask=real, **extra)
+
+    def run_peer(params, *xs):
+        weights = attention_weights(torch, block.attention, params, "self_attn.")
+        norms, masks = [block.norm1, block.norm2], {"src_key_padding_mask": ~real}
+        if decoder:
+            weights |= attention_weights(torch, block.cross_attention, params, "multihead_attn.")
+            norms.insert(1, block.cross_norm)
+            masks = {"tgt_key_padding_mask": ~real, "memory_key_padding_mask": ~seen}
+            masks["tgt_mask"] = ~np.tri(3, dtype=bool)
+        for i, fc in enumerate([block.fc1, block.fc2], 1):
+            weights |= {f"linear{i}.weight": params[fc.W].T, f"linear{i}.bias": params[fc.b]}
+        for i, norm in enumerate(norms, 1):
+            weights |= {f"norm{i}.weight": params[norm.gamma], f"norm{i}.bias": params[norm.beta]}
+        masks = {name: torch.tensor(mask) for name, mask in masks.items()}
+        return torch.func.functional_call(peer, weights, xs, masks)
+
+    compare_layers(block, run, run_peer, randn(3, 3, 4), *[randn(3, 5, 4)] * decoder)
+
+
+def test_rotary_positions_count_on_from_the_cache():
+    block = L.TransformerBlock(8, 2, True, dtype=float, kv_heads=1, rotary=F.rotary)
+    x, cache = randn(2, 5, 8), L.KeyValueCache()
+    parts = [block(part, cache=cache).data for part in np.split(x, [3, 4], axis=1)]
+    assert_allclose(np.hstack(parts), block(x).data)
+    assert_allclose(block(x, positions=np.arange(100, 105)).data, block(x).data)
 
 
 def test_a_query_that_sees_nothing_gives_zeros_at_every_order():
@@ -170,6 +246,12 @@ def test_bad_input_is_refused():
     for call, message in [
         (lambda: attend(x, x.T, x), "must have shapes"),
         (lambda: attend(randn(2, 3, 4), randn(5, 3, 4), x), "leading axes"),
+        (lambda: attend(randn(2, 3, 4), x, x, padding_mask=np.ones((3, 3), int)), r"\(2, 3\)"),
+        (lambda: attend(randn(3, 3, 4), *randn(2, 2, 3, 4), grouped=True), "divide the heads"),
+        (lambda: L.MultiHeadAttention(4, 2)(x, padding_mask=np.ones((3, 3), int)), "each position"),
+        (lambda: L.MultiHeadAttention(6, 3, kv_heads=2), "kv_heads=2 must divide"),
+        (lambda: L.TransformerBlock(4, 2)(x, memory=x), "go together"),
+        (lambda: F.rotary(x.T), "an even D"),
         (lambda: L.MultiHeadAttention(10, 4), "10 features do not divide into 4 heads"),
         (lambda: L.MultiHeadAttention(6, 2)(x), r"\(\.\.\., length, 6\)"),
         (lambda: L.MultiHeadAttention(3, 1)(x[:, :3], np.tri(3, dtype=bool)), "passed as mask="),

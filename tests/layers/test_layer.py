@@ -7,7 +7,7 @@ import pytest
 
 import dezero.functions as F
 import dezero.layers as L
-from dezero import Function, Layer, Parameter, Variable, optimizers
+from dezero import Function, Layer, Parameter, Variable, optimizers, using_config
 from dezero.models import MLP, Sequential
 from tests.helpers import close, holder, param, var
 
@@ -180,3 +180,57 @@ def test_a_function_kept_on_a_model_is_copied_without_its_graph(clone):
     model = Sequential(Double())
     y = model(Variable(np.ones(1)))
     close(clone(model)(y), [4])
+
+
+@pytest.mark.parametrize("recording", [True, False])
+def test_updating_a_weight_by_minus_equals_warns(recording):
+    layer = L.Linear(2, in_size=3)
+    layer(np.ones((1, 3))).backward()
+    with (
+        using_config("enable_backprop", recording),
+        pytest.warns(UserWarning, match=r"Linear.W was a Parameter.*layer.W.data -=") as caught,
+    ):
+        layer.W -= 0.5 * layer.W.grad
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+@pytest.mark.parametrize("make", [lambda W: W.T, lambda W: W.data.T, lambda W: Variable(W.data.T)])
+def test_replacing_a_weight_by_another_ones_transpose_warns(make):
+    model = Sequential(L.EmbedID(4, 3), L.Linear(4, in_size=3))
+    with pytest.warns(UserWarning, match="compute the second in forward"):
+        model.l1.W = make(model.l0.W)
+
+
+@pytest.mark.parametrize("base", [Layer, Sequential])
+def test_a_weight_computed_in_init_warns(base):
+    class Scaled(base):
+        def __init__(self):
+            self.W = 0.01 * param([1, 2]).T
+
+    with pytest.warns(UserWarning, match="Scaled.W is computed from a Parameter") as caught:
+        Scaled()
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_state_constants_and_true_ties_do_not_warn():
+    class Model(Layer):
+        def __init__(self):
+            self.mask, self.table = var([1]) * 2, np.ones(2)
+            self.h0, self.rnn = param([[1, 2]]), L.RNN(2)
+
+    model, x = Model(), np.ones((1, 3))
+    model.rnn.h = model.h0
+    model.rnn(x)
+    model.rnn.h = F.tanh(model.h0)
+    model.rnn.x2h.b = None
+    model.rnn.h2h.W = param(np.eye(2))
+    assert model.rnn(x).shape == (1, 2)
+
+
+def test_changes_deep_in_containers_take_effect_at_once():
+    layer = holder(log=[0.0] * 100, heads={"a": []})
+    assert names(layer) == []
+    layer.log[50] = param(0)
+    layer.heads["a"].append(holder(p=param(0)))
+    assert names(layer) == ["log/50", "heads/a/0/p"]

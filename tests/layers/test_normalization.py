@@ -69,6 +69,7 @@ def test_batch_norm_keeps_running_statistics_that_training_leaves_alone():
     close(gradient(y, x), [[1 / np.sqrt(1.1 + 2e-5)]])
 
 
+@pytest.mark.filterwarnings("ignore:BatchNorm")
 def test_batch_norm_of_one_sample_and_of_none():
     layer = L.BatchNorm()
     assert layer(np.zeros((0, 1))).shape == (0, 1)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import dezero
 import dezero.functions as F
 import dezero.layers as L
 from dezero import Parameter, Variable
@@ -81,3 +82,64 @@ def test_lstm_gates_saturate_without_overflow(hidden):
         getattr(lstm, f"x2{gate}").W.data[...] = weight
     lstm(x)
     assert_allclose(lstm(x).data, np.tanh(1), rtol=1e-6)
+
+
+def branch(lstm, xs):
+    run(lstm, xs)
+    state = lstm.h, lstm.c
+    first = lstm(xs[0]) + lstm(xs[1])
+    lstm.h, lstm.c = state
+    return first * lstm(xs[2])
+
+
+def truncated(lstm, xs):
+    run(lstm, xs).unchain_backward()
+    return lstm(xs[0]) + lstm(xs[1]) + lstm(xs[2])
+
+
+def handed_over(lstm, xs):
+    run(lstm, xs)
+    other = L.LSTM(3, 2)
+    other.h, other.c = lstm.h, lstm.c
+    return other(xs[0]) + other(xs[1])
+
+
+def masked_in_the_middle(lstm, xs):
+    run(lstm, xs)
+    return np.where(lstm.h > 0, lstm.h, 0) + lstm(xs[0]) + lstm(xs[1])
+
+
+def only_c_after_many_steps(lstm, xs):
+    run(lstm, np.tile(xs, (20, 1, 1)))
+    return lstm.c
+
+
+@pytest.mark.parametrize(
+    "program", [branch, truncated, handed_over, masked_in_the_middle, only_c_after_many_steps]
+)
+def test_lstm_steps_that_share_their_products_lose_no_gradient(program):
+    """With `create_graph`, each step computes its own gradients."""
+    lstm = L.LSTM(3, 2)
+    y = program(lstm, np.random.randn(4, 2, 2))
+    results = []
+    for create_graph in (False, False, True):
+        lstm.cleargrads()
+        y.backward(create_graph=create_graph)
+        results.append(np.concatenate([p.grad.data.ravel() for p in lstm.params()]))
+    assert_allclose(results[:2], [results[2]] * 2, rtol=1e-4, atol=1e-6)
+
+
+def test_lstm_notices_weights_that_changed_between_steps():
+    lstm, xs = L.LSTM(3, 2), np.random.randn(3, 2, 2)
+    run(lstm, xs)
+    lstm.h2f.W.data = 2 * lstm.h2f.W.data
+    with pytest.raises(RuntimeError, match="changed since"):
+        run(lstm, xs)
+
+
+def test_lstm_under_grad_matches_backward():
+    lstm, xs = L.LSTM(3, 2), np.random.randn(5, 2, 2)
+    gradient = dezero.grad(lambda lstm: sum((lstm(x) ** 2).sum() for x in xs))(lstm)
+    run(lstm, xs)
+    for got, param in zip(gradient.params(), lstm.params(), strict=True):
+        assert_allclose(got.data, param.grad.data, rtol=1e-5)

@@ -82,10 +82,10 @@ def test_from_a_folder(tmp_path, stored, prefix):
     [
         ({"model_type": "bert"}, "model_type='bert'"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx=True"),
-        ({"n_embd": None}, "no integer for n_embd"),
-        ({"n_layer": 1}, "blocks/1/fc1/W: stored, but not in the model"),
-        ({"n_layer": 10**9}, "lacks weights"),
-        ({"vocab_size": 10**12}, r"tokens/W: stored with shape \(11, 8\)"),
+        ({"n_embd": None}, "n_embd=None, but it must be a positive integer"),
+        ({"n_layer": 1}, "h.1.mlp.c_fc.weight: stored, but not in the model"),
+        ({"n_layer": 10**9}, "n_layer=1000000000, but .* up to 1000"),
+        ({"vocab_size": 10**12}, r"tokens/W: stored as float32 \(11, 8\)"),
     ],
 )
 def test_a_configuration_that_does_not_fit_is_named(tmp_path, stored, changes, message):

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import dezero
 import dezero.functions as F
-from dezero.models import VGG16, ResNet, ResNet50, ResNet101, ResNet152, hub
+from dezero.models import VGG16, ResNet, ResNet50, ResNet101, ResNet152
+from dezero.models.hub import Checkpoint
 
 Image = pytest.importorskip("PIL.Image")
 safetensors = pytest.importorskip("safetensors.numpy")
@@ -91,7 +92,8 @@ def test_from_a_folder_matches_pytorch(bottleneck, tmp_path):
 def test_published_weights_match_pytorch(depth):
     name, x = f"timm/resnet{depth}.a1_in1k", images(2, 3, 224, 224)
     model = ResNet.from_pretrained(name)
-    assert_allclose(predict(model, x), reference(hub.read_arrays(name), x), rtol=0, atol=1e-3)
+    arrays = safetensors.load_file(Checkpoint(name).find("model.safetensors"))
+    assert_allclose(predict(model, x), reference(arrays, x), rtol=0, atol=1e-3)
     assert ResNet(depth, layout="timm").load_state_dict(model.state_dict()) == []
 
 
@@ -203,3 +205,16 @@ def test_timms_preprocessing_takes_the_middle_of_a_long_image():
     image.paste(255, (49_985, 0, 50_015, 20))
     white = model.preprocess(Image.new("L", (5, 5), 255))
     assert np.array_equal(model.preprocess(image), white)
+
+
+def test_timms_preprocessing_follows_the_checkpoint(tmp_path):
+    settings = {"input_size": [3, 16, 16], "crop_pct": 0.8, "interpolation": "bilinear"}
+    settings |= {"mean": [0.5, 0.4, 0.3], "std": [0.1, 0.2, 0.3]}
+    write(tmp_path, tiny_weights(False), architecture="resnet18", pretrained_cfg=settings)
+    dezero.models.from_pretrained(tmp_path, n_classes=3).save_pretrained(tmp_path / "saved")
+    model = dezero.models.from_pretrained(tmp_path / "saved")
+    image = Image.fromarray(np.random.randint(256, size=(50, 100, 3), dtype=np.uint8))
+    middle = np.asarray(image.resize((40, 20), Image.Resampling.BILINEAR))[2:18, 12:28]
+    expected = (middle / 255 - settings["mean"]) / settings["std"]
+    assert_allclose(model.preprocess(image), expected.transpose(2, 0, 1), atol=1e-5)
+    assert predict(model, images(1, 3, 32, 32)).shape == (1, len(model.labels)) == (1, 3)

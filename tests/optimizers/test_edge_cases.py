@@ -36,3 +36,28 @@ def test_hooks_change_gradients_that_came_through_one_sum_once_each(hook, moved)
     sgd.add_hook(hook)
     sgd.update()
     close([a.data, b.data], np.full((2, 2), 1 - moved), rtol=1e-5)
+
+
+def test_adam_takes_lr_for_alpha():
+    assert optimizers.Adam(lr=0.01).alpha == 0.01
+    with pytest.raises(TypeError, match="only one"):
+        optimizers.Adam(0.1, lr=0.01)
+
+
+@pytest.mark.parametrize(
+    "name", ["SGD", "MomentumSGD", "AdaGrad", "RMSprop", "AdaDelta", "Adam", "AdamW"]
+)
+def test_parameters_go_to_setup(name):
+    model = holder(p=param(1))
+    for given in model.params(), list(model.params()), model:
+        with pytest.raises(TypeError, match=r"\.setup\(model\)"):
+            getattr(optimizers, name)(given, lr=0.1)
+
+
+def test_other_habits_from_pytorch_are_named():
+    with pytest.raises(TypeError, match="beta1 must be one number"):
+        optimizers.Adam(0.1, (0.9, 0.99))
+    with pytest.raises(TypeError, match="set_schedule"):
+        optimizers.CosineDecay(optimizers.SGD(), 100)
+    with pytest.warns(UserWarning, match="write lr=0.01"):
+        optimizers.AdaDelta(0.01)

@@ -161,7 +161,7 @@ def test_the_rate_of_adamw_has_two_names():
         (lambda: O.SGD(np.nan), ValueError, "lr must be"),
         (lambda: O.Adam(beta2=1), ValueError, "beta2 must be in"),
         (lambda: O.SGD().update(), RuntimeError, "call setup"),
-        (lambda: O.SGD().setup([]), TypeError, "Layer or a Model"),
+        (lambda: O.SGD().setup(3), TypeError, "Layer or a Model"),
         (lambda: O.SGD().add_hook(0.1), TypeError, "takes a function"),
         (lambda: setattr(O.Adam(), "lr", 0.1), AttributeError, "set alpha"),
         (lambda: descend(O.SGD(), [[1]], [1]), TypeError, "not floating"),

@@ -26,14 +26,14 @@ def make(seed=0, optimizer=O.Adam, loader=dezero.DataLoader):
     np.random.seed(seed)
     random.seed(seed)
     model = Sequential(L.Linear(6, nobias=True), L.BatchNorm(), F.relu, F.dropout, L.Linear(3))
-    optimizer = optimizer(0.01).setup(model).set_schedule(O.WarmUp(5, O.CosineDecay(60)))
+    optimizer = optimizer(lr=0.01).setup(model).set_schedule(O.WarmUp(5, O.CosineDecay(60)))
     optimizer.add_hook(O.ClipGrad(1))
     return model, optimizer, loader(ArrayDataset(*blobs(), transform=jitter), 8)
 
 
-def step(model, optimizer, x, t):
+def step(model, optimizer, x, t, **more):
     model.cleargrads()
-    F.softmax_cross_entropy(model(x), t).backward()
+    F.softmax_cross_entropy(model(x, **more), t).backward()
     optimizer.update()
 
 

@@ -92,7 +92,8 @@ def test_a_schedule_of_ones_own_must_be_set_again(path):
     with pytest.raises(ValueError, match="call set_schedule"):
         load_checkpoint(path, model, O.Adam().setup(model))
     twin = O.Adam().setup(model).set_schedule(optimizer.rate_schedule)
-    load_checkpoint(path, model, twin)
+    with pytest.warns(UserWarning, match=r"had the hooks \['ClipGrad'\]"):
+        load_checkpoint(path, model, twin)
     assert twin.current_rate() == pytest.approx(0.01 / 6)
 
 
@@ -157,7 +158,7 @@ def test_a_mismatch_changes_nothing(change, message, path):
 
 @pytest.mark.parametrize(
     ("header", "message"),
-    [({"version": 2}, "format version 2"), ([], "damaged"), (None, "weights")],
+    [({"version": 3}, "format version 3"), ([], "damaged"), (None, "weights")],
 )
 def test_foreign_files_are_named(header, message, path):
     arrays = load_arrays(FIXTURE)

@@ -87,7 +87,7 @@ def test_compiled_fit_gives_the_same_numbers(monkeypatch):
     steps, real = [], dezero.compile
     monkeypatch.setattr(dezero.compiler, "compile", spy)
     assert_allclose(run(True), run(False), atol=1e-4)
-    assert [step.cache.traces for step in steps] == [2]  # the full batch and the short one
+    assert [step.cache.traces for step in steps] == [2, 1]  # a full and a short batch; the update
 
 
 def test_on_epoch_sees_each_row():
@@ -106,15 +106,14 @@ def test_a_nan_loss_stops_before_the_update():
         fit(model, (X, T), validation=(x, T))
 
 
-def test_a_nan_gradient_does_not_replace_the_checkpoint(tmp_path):
-    def spoil(params):
-        if optimizer.t == 4:
-            params[0].grad.data = np.nan
+def test_weights_that_overflow_do_not_replace_the_checkpoint(tmp_path):
+    def spoil(history):
+        if len(history["loss"]) == 2:
+            model.l0.W.data[0] = np.inf
 
-    model, optimizer = MLP((3,)), O.Adam()
-    optimizer.add_hook(spoil)
-    with pytest.raises(FloatingPointError, match="epoch 2, as an update made l0/W NaN"):
-        fit(model, (X, T), optimizer=optimizer, epochs=3, checkpoint=tmp_path / "run")
+    model = MLP((3,))
+    with pytest.raises(FloatingPointError, match="an update made l0/W NaN or infinite"):
+        fit(model, (X, T), epochs=3, checkpoint=tmp_path / "run", on_epoch=spoil)
     dezero.load_checkpoint(tmp_path / "run", model)
     assert np.isfinite(runs.flat(model)).all()
 
@@ -157,7 +156,10 @@ def test_a_history_exports_and_plots(tmp_path):
     ("options", "error", "message"),
     [
         ({"data": X}, TypeError, "pair of arrays"),
-        ({"data": iter([(X, T)])}, TypeError, "pair of arrays"),
+        ({"data": iter([(X, T)]), "epochs": 2}, TypeError, "only once"),
+        ({"data": iter([])}, ValueError, "no batch"),
+        ({"data": (X, X[1:], T)}, ValueError, "a row for each sample"),
+        ({"data": {"x": X, "tag": T}}, TypeError, "none is named as a label"),
         ({"data": (X, T[1:])}, ValueError, "50 samples but 49 labels"),
         ({"data": (X[:0], T[:0])}, ValueError, "no batch"),
         ({"data": DataLoader(ArrayDataset(X, T), 64, drop_last=True)}, ValueError, "drop_last"),

@@ -86,3 +86,8 @@ def test_numerical_grad_works_in_float64_on_a_copy_or_restores(dtype):
 
 def test_large_values_keep_their_gradient():
     close(utils.numerical_grad(lambda x: 3 * x, np.array([1e15])), [3])
+
+
+def test_the_array_is_a_constant_where_f_uses_it_itself():
+    x = np.random.randn(3, 3)
+    assert utils.gradient_check(lambda y: x * y, x) and utils.gradient_check(F.matmul, x, x)

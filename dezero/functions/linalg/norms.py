@@ -6,25 +6,30 @@ import numpy as np
 
 from dezero.core.dispatch import implements
 from dezero.core.variable import Variable, as_input
-from dezero.functions.arguments import floating, kept_shape, reduced_axes
+from dezero.dtypes import real_dtype, via_float32
+from dezero.functions.arguments import as_float_input, keepdims_shape, reduced_axes
+from dezero.functions.arrays.shape import moveaxis
+from dezero.functions.elementwise.complex_parts import squared_magnitude
+from dezero.functions.elementwise.selection import where
 from dezero.functions.linalg.matrices import as_matrices
 from dezero.functions.linalg.solving import inv
 from dezero.functions.linalg.spectra import svd
-from dezero.functions.selection import where
-from dezero.functions.shape import moveaxis
-from dezero.functions.statistics import Length
+from dezero.functions.reductions.statistics import Length
 
 
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Variable:
-    x = floating(x)
+    return via_float32(lambda x: _norm_of_order(x, ord, axis, keepdims), as_float_input(x))
+
+
+def _norm_of_order(x: Any, ord: Any, axis: Any, keepdims: bool) -> Variable:
     if isinstance(ord, str):
         raise ValueError(f"norm: vectors have no norm of order {ord!r}")
     if ord is None or ord == 2:
-        return Length()(np.square(x).sum(axis, keepdims=keepdims))
+        return Length()(squared_magnitude(x).sum(axis, keepdims=keepdims))
     if ord == 0:
         count = (x != 0).sum(axis=reduced_axes(axis, x.ndim), keepdims=keepdims)
-        return as_input(count.astype(x.dtype))
+        return as_input(count.astype(real_dtype(x.dtype)))
     if ord == 1 or (ord == np.inf and not x.size):
         return abs(x).sum(axis, keepdims=keepdims)
     if abs(ord) == np.inf:
@@ -61,7 +66,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
     if len(axes) != 2:
         raise ValueError(f"norm: needs one axis or two, not the axes {axes} of {x.shape}")
     y = _matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
-    return y.reshape(kept_shape(x.shape, axes)) if keepdims else y
+    return y.reshape(keepdims_shape(x.shape, axes)) if keepdims else y
 
 
 @implements(np.linalg.cond)

@@ -13,16 +13,31 @@ from dezero.core.dispatch import implements
 from dezero.core.operation import Operation
 from dezero.core.variable import Variable, as_input, raw
 from dezero.cuda import Array
-from dezero.functions.arguments import as_inputs, below_diagonal
-from dezero.functions.linalg.matrices import as_matrices, epsilon, mT, refuse, symmetric_part
-from dezero.functions.selection import where
+from dezero.dtypes import accumulator
+from dezero.functions.arguments import as_inputs, row_minus_column
+from dezero.functions.elementwise.complex_parts import squared_magnitude
+from dezero.functions.elementwise.selection import where
+from dezero.functions.linalg.matrices import (
+    Decomposition,
+    Mirror,
+    as_matrices,
+    checked_inv,
+    checked_solve,
+    epsilon,
+    mH,
+    mT,
+    raise_if_any,
+)
+from dezero.kernels.reduction import broadcast_stacks
 
 
 class Solve(Operation):
-    """y with a @ y = b, for matrices b."""
+    """y with a @ y = b, for matrices b. Both have the same leading axes, as CuPy demands."""
+
+    takes_complex = True
 
     def forward(self, a: Array, b: Array) -> Array:
-        return np.linalg.solve(a, b)
+        return checked_solve(a, b)
 
     def vjp(self, needs: Sequence[bool], gy: Array, y: Array, a: Array, b: Array) -> Any:
         gb = np.linalg.solve(mT(a), gy)
@@ -40,14 +55,18 @@ def solve(a: Any, b: Any) -> Variable:
     a = as_matrices("solve", a, square=True)
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
         raise ValueError(f"solve: for a {a.shape}, b must be (N,) or (..., N, K), not {b.shape}")
-    return Solve()(a, b[:, None])[..., 0] if b.ndim == 1 else Solve()(a, b)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    return Solve()(*broadcast_stacks(a, b.astype(accumulator(b.dtype), copy=False)))
 
 
 class Inv(Operation):
     """The inverse."""
 
+    takes_complex = True
+
     def forward(self, a: Array) -> Array:
-        return np.linalg.inv(a)
+        return checked_inv(a)
 
     def gx(self, gy: Array, y: Array, a: Array) -> Array:
         return -mT(y) @ gy @ mT(y)
@@ -66,16 +85,16 @@ def inv(a: Any) -> Variable:
 def matrix_power(a: Any, n: int) -> Variable:
     """Each matrix in (..., N, N) to an integer power, by repeated squaring."""
     a, n = as_input(a), operator.index(n)
-    as_matrices("matrix_power", a, square=True)
+    as_matrices("matrix_power", a, square=True)  # only the check: integers stay integers
     if n == 0:
-        return where(False, a, (below_diagonal(a) == 0).astype(a.dtype))  # with gradient 0
+        return where(False, a, (row_minus_column(a) == 0).astype(a.dtype))  # with gradient 0
     y = a = inv(a) if n < 0 else a
     for digit in f"{abs(n):b}"[1:]:
         y = y @ y @ a if digit == "1" else y @ y
     return y
 
 
-class Pinv(Operation):
+class Pinv(Decomposition):
     """The pseudo-inverse. Its derivative is that among matrices of the same rank."""
 
     def __init__(self, rcond: float) -> None:
@@ -88,19 +107,19 @@ class Pinv(Operation):
         noise = 32 * max(a.shape[-2:]) * epsilon(a)
         if self.rcond > noise:
             s = np.linalg.svd(raw(a), compute_uv=False)
-            refuse(
+            raise_if_any(
                 (s > noise * s[..., :1]) & (s <= self.rcond * s[..., :1]),
                 "pinv: rcond cuts off singular values that are not zero, which the derivative "
                 "does not allow for. Lower it, or truncate the factors of np.linalg.svd yourself",
             )
         if a.shape[-2] < a.shape[-1]:
-            return mT(self._tall(mT(gy), mT(y), mT(a)))
+            return mH(self._tall(mH(gy), mH(y), mH(a)))
         return self._tall(gy, y, a)
 
     def _tall(self, gy: Array, y: Array, a: Array) -> Array:
-        """-yᵀ gy yᵀ + (I - a y) gyᵀ y yᵀ + yᵀ y gyᵀ (I - y a), with no (M, M) product."""
-        gy_yT, left = gy @ mT(y), mT(gy) @ (y @ mT(y))
-        return left - a @ (y @ left) + mT(y) @ (mT(gy_yT) - mT(gy_yT) @ (y @ a) - gy_yT)
+        """-yᴴ gy yᴴ + (I - a y) gyᴴ y yᴴ + yᴴ y gyᴴ (I - y a), with no (M, M) product."""
+        gy_yH, left = gy @ mH(y), mH(gy) @ (y @ mH(y))
+        return left - a @ (y @ left) + mH(y) @ (mH(gy_yH) - mH(gy_yH) @ (y @ a) - gy_yH)
 
 
 @implements(np.linalg.pinv)
@@ -112,7 +131,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
             raise ValueError("pinv: give rcond or rtol, not both")
         rcond = max(a.shape[-2:]) * epsilon(a) if rtol is None else rtol
     rcond = 1e-15 if rcond is None else rcond
-    return Pinv(float(rcond))(symmetric_part(a) if hermitian else a)
+    return Pinv(float(rcond))(Mirror()(a) if hermitian else a)
 
 
 @implements(np.linalg.lstsq)
@@ -131,7 +150,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Variable, Variabl
     x, s = pinv(a, rcond) @ b, np.linalg.svd(a, compute_uv=False)
     rank = (raw(s) > rcond * raw(s)[:1]).sum()
     known = isinstance(rank, np.integer) or cuda.is_cupy(rank)
-    residuals = np.square(a @ x - b).sum(0).reshape(-1)
+    residuals = squared_magnitude(a @ x - b).sum(0).reshape(-1)
     return x, residuals[:0] if m <= n or (known and rank < n) else residuals, rank, s  # type: ignore[return-value]
 
 

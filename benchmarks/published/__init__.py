@@ -1,0 +1,1 @@
+"""Published models beside transformers and llama.cpp."""

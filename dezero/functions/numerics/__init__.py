@@ -1,0 +1,1 @@
+"""Polynomials, functions known at sample points, histograms and Fourier transforms."""

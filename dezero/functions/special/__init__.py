@@ -1,0 +1,1 @@
+"""Special functions and sparse products, which NumPy lacks."""
