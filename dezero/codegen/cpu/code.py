@@ -137,7 +137,7 @@ class Code(ir.IRBuilder):
         short, and each length is a constant.
         """
         (start, stop), whole = span, total // size * size
-        if span == (0, total) and total <= size:  # no loop, so its addresses are constants
+        if span == (0, total) and 0 < total <= size:  # no loop, so its addresses are constants
             return body(0, total)
         if whole:
             with self.repeat(start, self.smaller(stop, whole), size) as first:

@@ -72,6 +72,12 @@ def test_half_precision_weights_are_read_as_they_are(rows):
     assert_native_matches(f, *inputs, tolerance=1e-4)
 
 
+@pytest.mark.parametrize(("k", "dtype"), [(16, "e"), (64, "e"), (64, "f")])
+def test_sizes_that_leave_nothing_after_whole_vectors_of_any_width(k, dtype):
+    a, b = normal(64, k, dtype=dtype), normal(k, 256, dtype=dtype)
+    assert_native_matches(np.matmul, a, b, tolerance=1e-2 if dtype == "e" else 1e-4)
+
+
 def test_half_precision_is_summed_in_float32():
     assert_native_matches(np.matmul, np.ones((3, 3000), "e"), np.ones((3000, 5), "e"))
 
