@@ -1,6 +1,7 @@
 """`dezero.numpy`."""
 
 import importlib
+import operator
 import pickle
 
 import numpy
@@ -188,6 +189,35 @@ def test_samples_are_numpys_and_have_derivatives(legacy):
         return np.sum(np.sin(y * rng.permutation(x) + rng.normal(x[0, 0])))
 
     like_numpy(f, np.arange(1, 9).reshape(4, 2) / 4)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("make", [numpy.random.default_rng, numpy.random.RandomState])
+def test_numpys_own_shuffle_never_loses_rows(make):
+    def f(x):
+        make(0).shuffle(x)
+        return np.sum(x * np.arange(x.size).reshape(x.shape))
+
+    like_numpy(f, np.arange(6.0))
+    rows = np.arange(12.0).reshape(6, 2)
+    with pytest.raises(TypeError, match="shuffle would lose rows"):
+        dezero.grad(f)(rows)
+    with pytest.raises(TypeError, match="shuffle would lose rows"):
+        dezero.grad(lambda w, x: w * f(x))(1.0, rows)
+    with pytest.raises(TypeError, match="shuffle would lose rows"):
+        f(x := Variable(rows.copy()))
+    assert (x.data == rows).all()
+
+
+def test_every_way_to_assign_a_row_acts_as_in_numpy():
+    def f(x):
+        x[0], x[1] = x[1], x[0]
+        operator.setitem(x, 2, x[0] * x[3])
+        x.__setitem__(3, x[2] * x[1])
+        x[...] = x[numpy.random.default_rng(0).permutation(len(x))]
+        return np.sum(x * np.arange(8).reshape(4, 2))
+
+    like_numpy(f, normal(4, 2))
 
 
 @pytest.mark.parametrize("kind", [list, np.array])

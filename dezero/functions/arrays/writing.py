@@ -1,5 +1,7 @@
 """`x[index] = values`, and NumPy's functions that write into an array."""
 
+import dis
+import inspect
 import operator
 from typing import Any
 
@@ -28,10 +30,34 @@ from dezero.kernels.reduction import broadcasts_to
 WRITERS = frozenset({np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal})
 
 
-@implements(operator.setitem)
 def set_item(x: Any, index: Any, values: Any) -> None:
     """`x[index] = values`."""
     _write(Assign, x, frozen_index(index), values)
+
+
+@implements(operator.setitem)
+def _set_item_unless_shuffled(x: Any, index: Any, values: Any) -> None:
+    """NumPy shuffles what is no ndarray by `x[i], x[j] = x[j], x[i]`. Rows are views, so that
+    would copy one row over the other.
+    """
+    is_row = type(index) is int and isinstance(values, Variable) and values.ndim
+    if is_row and _is_assigned_by_native_code():
+        raise TypeError(
+            "NumPy's shuffle would lose rows of an array that can hold a derivative. Write "
+            "x[...] = x[rng.permutation(len(x))], or use np.random.shuffle from dezero.numpy"
+        )
+    set_item(x, index, values)
+
+
+def _is_assigned_by_native_code() -> bool:
+    """Whether the Python code that has led to `__setitem__` shows no such assignment."""
+    frame: Any = inspect.currentframe()
+    frame = frame.f_back.f_back
+    while frame.f_code.co_name == "__setitem__":
+        frame = frame.f_back
+    code = frame.f_code
+    is_statement = dis.opname[code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
+    return not (is_statement or {"setitem", "__setitem__"}.intersection(code.co_names))
 
 
 def _check_target(x: Any, how: str = "an assignment") -> None:
