@@ -179,6 +179,7 @@ class Cache:
                 memory.logs.add(path)
                 return self._capture(*arguments)
             if self._unsettled > MAX_UNSETTLED_CALLS:
+                memory.first_keys.clear()  # this call adds nothing
                 raise CompileError(str(change)) from None
             return None
         except Exception as error:

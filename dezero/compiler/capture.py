@@ -137,13 +137,14 @@ class _Writer(Builder):
         self.trace.steps.clear()
 
     def _write_effects(self) -> None:
-        for holder in self.state.holders:
-            if holder.is_reshaped() and not holder.can_be_refilled():
-                raise Unsettled(
-                    f"every call adds to or removes from {holder.place}, which a compiled function "
-                    f"cannot repeat. Do that outside{holder.line}",
-                    holder.place.path if holder.has_only_grown() else None,
-                )
+        reshaped = filter(Holder.is_reshaped, self.state.holders)
+        if unsettled := [x for x in reshaped if not x.can_be_refilled(self.state.memory)]:
+            holder = unsettled[0]
+            raise Unsettled(
+                f"every call adds to or removes from {holder.place}, which a compiled function "
+                f"cannot repeat. Do that outside{holder.line}",
+                holder.place.path if holder.has_only_grown() else None,
+            )
         for holder in self.state.holders:  # which grows if a stored Variable is read
             items = holder.changes()
             if holder.clear and holder.is_reshaped():

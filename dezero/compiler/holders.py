@@ -34,6 +34,7 @@ class Memory:
         last_change: For messages, the latest of those that differed from one trace to the next.
         changing: The paths of numbers that change, and that Numbers therefore stand for.
         logs: The paths of lists that the function appends to.
+        first_keys: By its path, the keys that an object had before a trace changed them.
         new_arrays: The new arrays that must be Tracers.
         opaque: The code of the rules and Functions that must run on the host.
     """
@@ -43,6 +44,7 @@ class Memory:
         self.last_change = "a shape or a Python value that it depends on"
         self.changing: set[Any] = set()
         self.logs: set[Any] = set()
+        self.first_keys: dict[Any, list[Any]] = {}
         self.new_arrays = NewArrays.NONE
         self.opaque: set[Any] = set()
 
@@ -91,14 +93,20 @@ class Holder:
         added = now.keys() - start.keys()
         return not (start.keys() <= now.keys() and all(key in self.unread for key in added))
 
-    def can_be_refilled(self) -> bool:
+    def is_new_at_each_call(self, memory: Memory) -> bool:
+        """Likely so for an argument, and for an object that lacks what the last call added."""
+        keys, path = list(map(step_to, self.start)), self.place.path
+        before, memory.first_keys[path] = memory.first_keys.get(path), keys
+        return self.place.is_argument or before == keys
+
+    def can_be_refilled(self, memory: Memory) -> bool:
         """Whether a change of its keys can be repeated, and will leave the next call as it was."""
         now, start = self.contents().keys(), self.start.keys()
-        if self.clear:  # An argument is likely to be a new object at each call.
+        if self.clear:
             is_plain = all(isinstance(key, VALUES) for key in now - start)
-            return is_plain and (self.place.is_argument or now == start)
+            return is_plain and (now == start or self.is_new_at_each_call(memory))
         is_data = not issubclass(self.owner, list | set | Layer)
-        return self.place.is_argument and is_data and now >= start
+        return is_data and now >= start and self.is_new_at_each_call(memory)
 
     def has_only_grown(self) -> bool:
         """Whether it is a list to which the function has appended, and done nothing else."""

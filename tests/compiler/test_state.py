@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import pathlib
 import random
 import types
 from typing import NamedTuple
@@ -300,3 +301,28 @@ def test_the_sign_of_a_zero_argument_is_seen(number):
 def test_a_seeded_generator_of_the_standard_library_can_stay():
     scaled = dezero.compile(lambda x: x * random.Random(1).random())
     assert [float(scaled(np.ones(()))) for _ in range(4)] == [random.Random(1).random()] * 4
+
+
+def test_an_object_that_is_replaced_between_calls_may_gain_attributes_and_items():
+    class Sample:
+        def __init__(self, x):
+            self.x = x
+
+        @functools.cached_property
+        def square(self):
+            return self.x * self.x
+
+    def program(wrap):
+        run = types.SimpleNamespace()
+
+        @wrap
+        def f(x):
+            run.metrics["total"] = y = x * run.sample.square * len(run.file.suffix)
+            return y
+
+        for i in range(12):
+            run.sample, run.metrics = Sample(X + i), {}
+            run.file = pathlib.Path("a.png" if i % 2 else "a.jpeg")  # which caches its parts
+            yield f(X), run.metrics, vars(run.sample)
+
+    check(program, traces=2)
