@@ -74,7 +74,7 @@ def emit_total(code: KernelCode, kernel: TotalKernel) -> None:
     def combine(j: Any, lanes: int) -> None:
         total = Register(code.vector(_identity(kernel.reduce, wide), wide, lanes))
         with code.repeat(0, kernel.chunks) as i:
-            x = astype(partial.at((i, kernel.size), (j, 1)).load(lanes), wide)
+            x = astype(partial.at((i, kernel.stride), (j, 1)).load(lanes), wide)
             total.set(emit(kernel.reduce, wide, total.get(), x))
         target.at((j, 1)).store(astype(total.get(), kernel.dtype))
 

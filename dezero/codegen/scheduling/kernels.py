@@ -91,15 +91,17 @@ class NestKernel(NamedTuple):
 
 
 class TotalKernel(NamedTuple):
-    """Reduces its first operand (chunks, size) into its second (size,)."""
+    """Reduces its first operand (chunks, size), with rows `stride` apart, into its second."""
 
     dtype: np.dtype[Any]
     reduce: str
     chunks: int
     size: int
+    stride: int
 
     def map_sizes(self, change: Change) -> Self:
-        return self._replace(chunks=change(self.chunks), size=change(self.size))
+        chunks, size, stride = map(change, (self.chunks, self.size, self.stride))
+        return self._replace(chunks=chunks, size=size, stride=stride)
 
 
 class IndexedKernel(NamedTuple):

@@ -24,6 +24,7 @@ MAX_SUM_ROWS = 512  # in a chunk. With more, a float32 sum would lose digits.
 MAX_SUM_CHUNKS = 32  # unless accuracy needs more
 WORK_PER_SUM = 64  # that a chunk does for each of its sums, or adding those up would dominate
 ALIGNMENT = 64  # elements: threads share no cache line, and only the last chunk has a short vector
+SUM_GAP = 256  # bytes between the sums of two chunks, or two threads would write to one cache line
 COST = {"exp": 12, "tanh": 14, "log": 16, "log1p": 20, "divide": 3, "sqrt": 3}
 MEMORY_COST = 2
 
@@ -142,8 +143,9 @@ def _cut(loops: list[Loop], uses: Counter[Buffer], any_size: bool) -> list[Step]
     per_chunk, per_part, totals = {}, {}, []
     for statement in sums:
         buffer = statement.target.buffer
-        partial = View.new((chunks, buffer.size), buffer.dtype)
-        renamed[buffer], per_chunk[partial.buffer] = partial.buffer, buffer.size
+        stride = buffer.size + SUM_GAP // buffer.dtype.itemsize
+        partial = View(Buffer(chunks * stride, buffer.dtype), (chunks, buffer.size), (stride, 1))
+        renamed[buffer], per_chunk[partial.buffer] = partial.buffer, stride
         totals.append(Total(partial, View(buffer, (buffer.size,), (1,)), str(statement.reduce)))
     uses_here = Counter(x.buffer for x in _views(loops))
     for buffer in _passed(loops):

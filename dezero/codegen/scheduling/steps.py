@@ -258,8 +258,8 @@ def describe(step: Step, state: set[Buffer], flushes: bool = True) -> tuple[Any,
         nest = NestKernel(tuple(loop for loop, _ in described), step.rows, step.chunk, step.block)
         return nest, [x for _, views in described for x in views]
     if isinstance(step, Total):
-        total = TotalKernel(step.target.dtype, step.reduce, *step.partial.shape)
-        return total, [step.partial, step.target]
+        sizes = *step.partial.shape, step.partial.strides[0]
+        return TotalKernel(step.target.dtype, step.reduce, *sizes), [step.partial, step.target]
     if isinstance(step, Indexed):
         table, count = step.table, step.ids.size
         sizes = count, table.shape[0], step.rows.size // count
