@@ -137,6 +137,7 @@ class _Writer(Builder):
         self.trace.steps.clear()
 
     def _write_effects(self) -> None:
+        # Ask them all before raising, so that one trace notes the keys of each.
         reshaped = filter(Holder.is_reshaped, self.state.holders)
         if unsettled := [x for x in reshaped if not x.can_be_refilled(self.state.memory)]:
             holder = unsettled[0]

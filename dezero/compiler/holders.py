@@ -94,7 +94,10 @@ class Holder:
         return not (start.keys() <= now.keys() and all(key in self.unread for key in added))
 
     def is_new_at_each_call(self, memory: Memory) -> bool:
-        """Likely so for an argument, and for an object that lacks what the last call added."""
+        """Likely so for an argument, and for an object that lacks what the last call added.
+
+        It notes the keys in `memory`, for the next trace to compare with.
+        """
         keys, path = list(map(step_to, self.start)), self.place.path
         before, memory.first_keys[path] = memory.first_keys.get(path), keys
         return self.place.is_argument or before == keys

@@ -15,6 +15,7 @@ from dezero.codegen.cpu.code import Code, KernelCode, Pointer, Register, Vector
 from dezero.codegen.cpu.instructions import astype, emit
 from dezero.codegen.cpu.library import VECTOR_BYTES
 from dezero.codegen.cpu.tape import word
+from dezero.codegen.cpu.tile import SHORT_VECTOR
 from dezero.codegen.scheduling.kernels import (
     IndexedKernel,
     LoopKernel,
@@ -27,7 +28,6 @@ from dezero.kernels.reduction import LONG_SUM
 
 MIN_SHARED_ROW = 16  # elements
 POLYNOMIALS = {"exp", "tanh", "log", "log1p"}
-SHORT_VECTOR = 4  # lanes, for what is left at the end of a row
 
 Span = tuple[Any, Any]
 

@@ -10,6 +10,7 @@ import numpy as np
 from dezero.codegen.cpu import blocked
 from dezero.codegen.cpu.blocked import divide_up
 from dezero.codegen.cpu.code import INT, Integer, KernelCode, Pointer, Vector
+from dezero.codegen.cpu.tape import word
 from dezero.codegen.threads import get_num_threads
 from dezero.cuda import Array
 from dezero.kernels.windows import Pair
@@ -71,7 +72,7 @@ def either(condition: Any, first: Pointer, second: Pointer) -> Pointer:
 
 
 def integer_at(table: Pointer, index: Any) -> Integer:
-    return Integer(table.code, table.code.load(table.at((index, 1)).address))
+    return word(table.code, table.address, index)
 
 
 @functools.lru_cache(64)
